@@ -1,0 +1,90 @@
+// The user's model under libllama, placed as they serve it.
+#pragma once
+
+#include "device.h"
+#include "llama-cpp.h"
+
+#include <utility>
+
+struct placement {
+    int                                              gpu_layers;
+    std::vector<std::pair<std::string, std::string>> overrides;  // tensor pattern, buffer type
+    uint32_t                                         context, batch, ubatch;
+    int                                              flash_attention;
+    std::string                                      cache_k, cache_v;
+    bool                                             offload_cache, repack;
+};
+
+class model {
+public:
+    model(const device & owner, const std::string & path, placement where) : where(std::move(where)) {
+        ggml_backend_dev_t devices[] = { owner.is_host() ? nullptr : owner.handle, nullptr };
+        for (const auto & [pattern, buffer] : this->where.overrides) {
+            overrides.push_back({ pattern.c_str(), buffer_type_named(buffer) });
+        }
+        overrides.push_back({});
+
+        llama_model_params load    = llama_model_default_params();
+        load.devices               = devices;
+        load.n_gpu_layers          = this->where.gpu_layers;
+        load.tensor_buft_overrides = overrides.data();
+        load.use_extra_bufts       = this->where.repack;
+        weights.reset(llama_model_load_from_file(path.c_str(), load));
+        if (!weights) {
+            throw std::invalid_argument("llama.cpp cannot load the model");
+        }
+
+        llama_context_params run = llama_context_default_params();
+        run.n_ctx                = this->where.context;
+        run.n_batch              = this->where.batch;
+        run.n_ubatch             = this->where.ubatch;
+        run.n_threads = run.n_threads_batch = owner.threads;
+        run.flash_attn_type                 = llama_flash_attn_type(this->where.flash_attention);
+        run.type_k                          = type_named(this->where.cache_k);
+        run.type_v                          = type_named(this->where.cache_v);
+        run.offload_kqv                     = this->where.offload_cache;
+        run.swa_full                        = false;
+        context.reset(llama_init_from_model(weights.get(), run));
+        if (!context) {
+            throw std::invalid_argument("llama.cpp cannot make a context with these flags");
+        }
+    }
+
+    int vocabulary() const { return llama_vocab_n_tokens(llama_model_get_vocab(weights.get())); }
+
+    void forget() { llama_memory_clear(llama_get_memory(context.get()), false); }
+
+    // Appends the tokens to the sequence, in one batch, and gives the seconds that took.
+    double decode(std::vector<llama_token> tokens) {
+        return seconds_for([&] {
+            if (llama_decode(context.get(), llama_batch_get_one(tokens.data(), int32_t(tokens.size()))) != 0) {
+                throw std::invalid_argument("llama.cpp cannot decode tokens with this model");
+            }
+            llama_synchronize(context.get());
+        });
+    }
+
+    const float * logits() const {
+        const float * last = llama_get_logits_ith(context.get(), -1);
+        if (!last) {
+            throw std::invalid_argument("the model gives no logits");
+        }
+        return last;
+    }
+
+private:
+    static ggml_backend_buffer_type_t buffer_type_named(const std::string & name) {
+        for (size_t i = 0; i < ggml_backend_dev_count(); ++i) {
+            const ggml_backend_buffer_type_t kind = ggml_backend_dev_buffer_type(ggml_backend_dev_get(i));
+            if (name == ggml_backend_buft_name(kind)) {
+                return kind;
+            }
+        }
+        throw std::invalid_argument("-ot names the buffer type " + name + ", which this device does not have");
+    }
+
+    placement                                     where;
+    std::vector<llama_model_tensor_buft_override> overrides;
+    llama_model_ptr                               weights;
+    llama_context_ptr                             context;
+};

@@ -1,0 +1,287 @@
+// A tunable quantized matrix-vector product over upstream's vec_dot functions.
+//
+// A block of `nwarps` warps is cut into row groups of `threads_per_row` threads. Each group sums
+// `rows_per_thread` rows, and the block's rows make one tile. docs/search-spaces.md lists the parameters.
+#pragma once
+
+#include "../ggml-cuda/vecdotq.cuh"
+#include "tuner-epilogue.cuh"
+#include "tuner-quantize.cuh"
+
+namespace tuner {
+
+struct mmvq_args {
+    const char * matrices[2];  // weights, gate
+    const void * input;        // floats, or q8_1 blocks where a kernel of its own has quantized them
+    float *      output;
+    float *      partial_sums;  // [split][matrix][row]
+    int          rows;
+    int          blocks_per_row;
+    epilogue     fused;
+};
+
+template <typename C> struct mmvq_shape {
+    using traits = ggml_cuda_type_traits<C::type>;
+
+    static constexpr int threads       = C::nwarps * C::warp_size;
+    static constexpr int tile_rows     = threads / C::threads_per_row * C::rows_per_thread;
+    static constexpr int matrices      = C::gated ? 2 : 1;
+    static constexpr int warps_per_row = divide_up(C::threads_per_row, C::warp_size);
+    static constexpr int block_values  = traits::qk;
+    static constexpr int input_blocks  = traits::qk / QK8_1;
+    // A weight block is read in qi / vdr calls of vec_dot, and a thread makes `slices` neighbouring ones.
+    static constexpr int threads_per_block = traits::qi / C::vdr / C::slices;
+    // The largest power of two, up to 16, that divides every block's address.
+    static constexpr int alignment = (C::block_bytes | 16) & -(C::block_bytes | 16);
+
+    static_assert(threads % C::threads_per_row == 0, "row groups must fill the block");
+    static_assert((C::threads_per_row & (C::threads_per_row - 1)) == 0, "threads_per_row must be a power of two");
+    static_assert(C::rows_per_thread <= C::threads_per_row, "each row needs a thread to write it");
+    static_assert(threads_per_block * C::slices * C::vdr == traits::qi, "slices must divide a weight block");
+};
+
+// The blocks that split k share the request: it does not matter to L2 who asks.
+template <typename C> __device__ __forceinline__ void prefetch_tile(const mmvq_args & a, int tile) {
+    using S                 = mmvq_shape<C>;
+    const int64_t row_bytes = int64_t(a.blocks_per_row) * C::block_bytes;
+    const int64_t first     = int64_t(tile) * S::tile_rows;
+    if (first >= a.rows) {
+        return;
+    }
+    const int64_t bytes = min(S::tile_rows, int(a.rows - first)) * row_bytes;
+#pragma unroll
+    for (int m = 0; m < S::matrices; ++m) {
+        prefetch<S::threads>(a.matrices[m], first * row_bytes + bytes * blockIdx.y / C::split_k,
+                             first * row_bytes + bytes * (blockIdx.y + 1) / C::split_k);
+    }
+}
+
+// This thread's share of its rows, over `blocks` weight blocks from `first_block` on.
+template <typename C, int M, int R>
+__device__ __forceinline__ void sum_rows(const mmvq_args & a, const block_q8_1 * input, int first_row, int first_block,
+                                         int blocks, float (&sums)[M][R]) {
+    using S = mmvq_shape<C>;
+    int64_t offsets[R];
+#pragma unroll
+    for (int r = 0; r < R; ++r) {
+        // Rows past the end read the last one again, and are never written.
+        offsets[r] = (int64_t(min(first_row + r, a.rows - 1)) * a.blocks_per_row + first_block) * C::block_bytes;
+    }
+    const unsigned lane  = threadIdx.x % C::threads_per_row;
+    const unsigned items = blocks * S::threads_per_block;
+#pragma unroll C::unroll
+    for (unsigned step = 0; step + lane < items; step += C::threads_per_row) {
+        // Spelled so that the compiler sees a constant `part` whenever a row group covers whole weight blocks.
+        constexpr bool whole = C::threads_per_row % S::threads_per_block == 0;
+        const unsigned block = whole ? step / S::threads_per_block + lane / S::threads_per_block
+                                     : (step + lane) / S::threads_per_block;
+        const unsigned part  = (whole ? lane : step + lane) % S::threads_per_block;
+#pragma unroll
+        for (int m = 0; m < M; ++m) {
+#pragma unroll
+            for (int r = 0; r < R; ++r) {
+                const void * weights =
+                    __builtin_assume_aligned(a.matrices[m] + offsets[r] + block * C::block_bytes, S::alignment);
+#pragma unroll
+                for (int s = 0; s < C::slices; ++s) {
+                    sums[m][r] += C::dot(weights, input + block * S::input_blocks, 0, (part * C::slices + s) * C::vdr);
+                }
+            }
+        }
+    }
+}
+
+// Leaves in `total` the sums of row `lane` of this thread's group, for lanes below rows_per_thread.
+// `turn` alternates between calls, so that one barrier is enough.
+template <typename C, int M, int R>
+__device__ __forceinline__ void reduce_rows(float (&sums)[M][R], [[maybe_unused]] int turn, float (&total)[2]) {
+    using S             = mmvq_shape<C>;
+    constexpr int width = C::threads_per_row < C::warp_size ? C::threads_per_row : C::warp_size;
+    const int     lane  = threadIdx.x % width;
+#pragma unroll
+    for (int m = 0; m < M; ++m) {
+#pragma unroll
+        for (int r = 0; r < R; ++r) {
+            const float sum = lane_sum<width>(sums[m][r]);
+            total[m]        = lane == r ? sum : total[m];
+        }
+    }
+    if constexpr (S::warps_per_row > 1) {
+        __shared__ float by_warp[2][C::nwarps][M][R];
+        const int        warp = threadIdx.x / C::warp_size;
+        if (lane < R) {
+#pragma unroll
+            for (int m = 0; m < M; ++m) {
+                by_warp[turn][warp][m][lane] = total[m];
+            }
+        }
+        __syncthreads();
+        if (threadIdx.x % C::threads_per_row < R) {
+#pragma unroll
+            for (int m = 0; m < M; ++m) {
+#pragma unroll
+                for (int other = 1; other < S::warps_per_row; ++other) {
+                    total[m] += by_warp[turn][warp + other][m][lane];
+                }
+            }
+        }
+    }
+}
+
+template <typename C> static __global__ void __launch_bounds__(mmvq_shape<C>::threads) tuned_mul_mat_vec_q(mmvq_args a) {
+    using S = mmvq_shape<C>;
+#pragma unroll
+    for (int ahead = 0; ahead < C::prefetch; ++ahead) {
+        prefetch_tile<C>(a, blockIdx.x + ahead * gridDim.x);
+    }
+    wait_for_previous_kernel();
+    // Not sooner: upstream's kernels may count on everything before a matmul having finished when they start.
+    if constexpr (C::early_launch) {
+        let_next_kernel_start();
+    }
+
+    const int first_block = a.blocks_per_row * blockIdx.y / C::split_k;
+    const int blocks      = C::split_k == 1 ? a.blocks_per_row : a.blocks_per_row * (blockIdx.y + 1) / C::split_k - first_block;
+
+    const block_q8_1 * input;
+    if constexpr (C::inline_quantize) {
+        extern __shared__ int4 quantized[];
+        quantize<S::threads, 2>(static_cast<const float *>(a.input) + first_block * S::block_values,
+                                reinterpret_cast<block_q8_1 *>(quantized), blocks * S::block_values);
+        __syncthreads();
+        input = reinterpret_cast<const block_q8_1 *>(quantized);
+    } else {
+        input = static_cast<const block_q8_1 *>(a.input) + first_block * S::input_blocks;
+    }
+
+    const int lane = threadIdx.x % C::threads_per_row;
+    int       turn = 0;
+    for (int tile = blockIdx.x; tile * S::tile_rows < a.rows; tile += gridDim.x, turn ^= 1) {
+        if constexpr (C::prefetch > 0 && C::blocks_per_cu > 0) {
+            prefetch_tile<C>(a, tile + C::prefetch * gridDim.x);
+        }
+        const int  first_row = tile * S::tile_rows + threadIdx.x / C::threads_per_row * C::rows_per_thread;
+        const int  row       = first_row + lane;
+        const bool writes    = lane < C::rows_per_thread && row < a.rows;
+
+        epilogue::terms terms;
+        if (C::split_k == 1 && writes) {
+            terms = a.fused.load<C::gated>(row, 0);
+        }
+        float sums[S::matrices][C::rows_per_thread] = {};
+        float total[2]                              = {};
+        sum_rows<C>(a, input, first_row, first_block, blocks, sums);
+        reduce_rows<C>(sums, turn, total);
+
+        if (writes) {
+            if constexpr (C::split_k == 1) {
+                a.output[row] = a.fused.apply<C::gated>(terms, total[0], total[1]);
+            } else {
+#pragma unroll
+                for (int m = 0; m < S::matrices; ++m) {
+                    a.partial_sums[int64_t(blockIdx.y * S::matrices + m) * a.rows + row] = total[m];
+                }
+            }
+        }
+        if constexpr (C::blocks_per_cu == 0) {
+            break;
+        }
+    }
+}
+
+constexpr int join_threads = 256;
+
+// Adds the splits in a fixed order, so that the result is the same on every run.
+template <bool gated> static __global__ void __launch_bounds__(join_threads) join_splits(mmvq_args a, int splits) {
+    wait_for_previous_kernel();
+    let_next_kernel_start();
+    constexpr int matrices = gated ? 2 : 1;
+    const int     row      = blockIdx.x * join_threads + threadIdx.x;
+    if (row >= a.rows) {
+        return;
+    }
+    float total[2] = {};
+    for (int part = 0; part < splits; ++part) {
+#pragma unroll
+        for (int m = 0; m < matrices; ++m) {
+            total[m] += a.partial_sums[int64_t(part * matrices + m) * a.rows + row];
+        }
+    }
+    a.output[row] = a.fused.apply<gated>(a.fused.load<gated>(row, 0), total[0], total[1]);
+}
+
+template <typename C> struct mmvq {
+    using S = mmvq_shape<C>;
+
+    // Every device grants a block 48 KiB without opting in; the rest is left for reduce_rows.
+    static constexpr size_t max_shared_input = 40 * 1024;
+    static constexpr int    max_extent       = 1 << 26;
+
+    static size_t shared_input_bytes(const tuner_problem & p) {
+        const int64_t blocks = divide_up<int64_t>(p.k / S::block_values, C::split_k);
+        return C::inline_quantize ? blocks * S::input_blocks * sizeof(block_q8_1) : 0;
+    }
+
+    // A block that quantizes for itself may read the input after another has written its rows over it.
+    static bool must_copy_input(const tuner_call & call) {
+        return C::inline_quantize && C::split_k == 1 && call.output < call.input + call.problem.k &&
+               call.input < call.output + call.problem.rows;
+    }
+
+    static size_t input_bytes(const tuner_call & call) {
+        if constexpr (C::inline_quantize) {
+            return must_copy_input(call) ? call.problem.k * sizeof(float) : 0;
+        } else {
+            return call.problem.k / QK8_1 * sizeof(block_q8_1);
+        }
+    }
+
+    static int64_t workspace_bytes(const tuner_call * call) {
+        const tuner_problem & p = call->problem;
+        if (p.batch_max != 1 || p.experts != 0 || (call->gate != nullptr) != C::gated ||
+            glu_named(p.glu) == glu::unknown || call->gpu.warp_size != C::warp_size || p.rows > max_extent ||
+            p.k > max_extent || shared_input_bytes(p) > max_shared_input) {
+            return TUNER_DECLINE;
+        }
+        return input_bytes(*call) + (C::split_k > 1 ? C::split_k * S::matrices * p.rows * sizeof(float) : 0);
+    }
+
+    static int launch(const tuner_call * call) {
+        const int         rows = int(call->problem.rows), k = int(call->problem.k);
+        const tuner_gpu & gpu  = call->gpu;
+        const mmvq_args   a    = {
+            { static_cast<const char *>(call->weights), static_cast<const char *>(call->gate) },
+            input_bytes(*call) ? call->workspace : call->input,
+            call->output,
+            reinterpret_cast<float *>(static_cast<char *>(call->workspace) + input_bytes(*call)),
+            rows,
+            k / S::block_values,
+            epilogue::of(*call),
+        };
+
+        int error = 0;
+        if constexpr (!C::inline_quantize) {
+            error = tuner::launch(gpu, quantize_input, divide_up(k, quantize_span), quantize_threads, 0, call->input,
+                                  static_cast<block_q8_1 *>(call->workspace), k);
+        } else if (must_copy_input(*call)) {
+            error = cudaMemcpyAsync(call->workspace, call->input, input_bytes(*call), cudaMemcpyDeviceToDevice,
+                                    static_cast<cudaStream_t>(gpu.stream));
+        }
+
+        int blocks = divide_up(rows, S::tile_rows);
+        if constexpr (C::blocks_per_cu > 0) {
+            blocks = std::min(blocks, divide_up(C::blocks_per_cu * gpu.multiprocessors, C::split_k));
+        }
+        if (!error) {
+            error = tuner::launch(gpu, tuned_mul_mat_vec_q<C>, dim3(blocks, C::split_k), S::threads,
+                                  shared_input_bytes(call->problem), a);
+        }
+        if (!error && C::split_k > 1) {
+            error = tuner::launch(gpu, join_splits<C::gated>, divide_up(rows, join_threads), join_threads, 0, a,
+                                  C::split_k);
+        }
+        return error;
+    }
+};
+
+}  // namespace tuner

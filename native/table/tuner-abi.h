@@ -1,0 +1,103 @@
+// The contract between llama.cpp's hooks, the table library and a tuned kernel.
+// Plain C and free of ggml symbols: a Windows DLL exports none of its backend's internals.
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef _WIN32
+#    define TUNER_EXPORT __declspec(dllexport)
+#else
+#    define TUNER_EXPORT __attribute__((visibility("default")))
+#endif
+
+enum tuner_operand {
+    TUNER_GATE          = 1 << 0,
+    TUNER_BIAS          = 1 << 1,
+    TUNER_GATE_BIAS     = 1 << 2,
+    TUNER_SCALE         = 1 << 3,
+    TUNER_GATE_SCALE    = 1 << 4,
+    TUNER_SHARED_EXPERT = 1 << 5,
+    TUNER_EXPERT_INPUTS = 1 << 6,  // each used expert has its own input row
+};
+
+// Names are spelled as ggml spells them, since forks renumber the enums.
+struct tuner_problem {
+    const char * op;
+    const char * type;
+    int64_t      rows;
+    int64_t      k;
+    int64_t      batch_min;  // in a call, both ends are the batch size
+    int64_t      batch_max;
+    int32_t      experts;
+    int32_t      experts_used;
+    const char * glu;
+    uint32_t     operands;
+    int32_t      precision_sum;
+    int32_t      precision_input;
+};
+
+struct tuner_gpu {
+    void * stream;
+    int    multiprocessors;
+    int    warp_size;
+    size_t shared_bytes;      // the most that a block may opt in to
+    bool   dependent_launch;  // a kernel may start before the one ahead of it has finished
+    void * context;
+    void * (*blas)(void * context);  // a BLAS handle on `stream`
+};
+
+// On the CPU every thread of the pool makes the same call, with its own `thread`.
+struct tuner_cpu {
+    int    thread;
+    int    threads;
+    void * pool;
+    void (*barrier)(void * pool);
+    void (*counter_set)(void * pool, int value);
+    int (*counter_add)(void * pool, int value);
+    void (*quantize)(const float * from, void * to, int64_t n);
+    void (*dot)(int n, float * out, size_t, const void * weights, size_t, const void * input, size_t, int rows);
+    int64_t block_size;  // values in the smallest span that both formats can be cut at
+    size_t  weight_block_bytes;
+    size_t  input_block_bytes;
+};
+
+// Every tensor is contiguous; weights and input are 16-byte aligned. The output may overlap the input.
+struct tuner_call {
+    const char *         target;
+    struct tuner_problem problem;
+
+    const void *    weights;
+    const void *    gate;
+    const float *   input;
+    const int32_t * ids;
+    int64_t         ids_stride;
+    const float *   bias;
+    const float *   gate_bias;
+    const float *   scale;
+    const float *   gate_scale;
+    float           glu_limit;
+    float *         output;
+    const void *    shared_weights;
+    const void *    shared_gate;
+    float *         shared_output;
+
+    void *           workspace;
+    struct tuner_gpu gpu;
+    struct tuner_cpu cpu;
+};
+
+#define TUNER_DECLINE (-1)
+
+struct tuner_kernel {
+    const char * name;
+    int64_t (*workspace_bytes)(const struct tuner_call * call);  // or TUNER_DECLINE, and stock runs
+    int (*launch)(const struct tuner_call * call);               // 0, or the runtime's error code
+};
+
+struct tuner_entry {
+    const char *                target;
+    struct tuner_problem        problem;
+    const struct tuner_kernel * kernel;
+};

@@ -1,0 +1,59 @@
+// The table library: which kernel serves which problem on which device.
+#pragma once
+
+#include "tuner-abi.h"
+
+#if defined(TUNER_TABLE_STATIC)
+#    define TUNER_API
+#elif defined(_WIN32) && !defined(TUNER_TABLE_BUILD)
+#    define TUNER_API __declspec(dllimport)
+#else
+#    define TUNER_API TUNER_EXPORT
+#endif
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+// For the hooks.
+
+struct tuner_choice {
+    const struct tuner_kernel * kernel;  // null: run stock
+    size_t                      workspace_bytes;
+    void *                      lent_workspace;  // null: the hook provides it
+};
+
+// Device time between two points on a backend's stream.
+struct tuner_stopwatch {
+    void (*start)(void * backend_context);
+    double (*stop)(void * backend_context);  // waits, and gives seconds
+};
+
+// False while there is nothing to look up or count, so that an empty table costs one call.
+TUNER_API bool ggml_tuner_active(void);
+// `tensor` names the weights. Pass null from all but one of the threads that share a call.
+TUNER_API struct tuner_choice ggml_tuner_choose(const struct tuner_call * call, const char * tensor);
+// True once after each change of the table: graphs captured before it hold the old kernels.
+TUNER_API bool ggml_tuner_table_changed(const void * backend_context);
+TUNER_API bool ggml_tuner_offer_stopwatch(const struct tuner_stopwatch * stopwatch);
+
+// For generated tables, at load time.
+
+TUNER_API bool ggml_tuner_add(const struct tuner_entry * entries, size_t count);
+
+// For the harness, between graphs. What `entries` points to must outlive the next change.
+
+typedef void (*tuner_dispatch_fn)(void * user, const char * target, const char * problem, const char * kernel,
+                                  size_t workspace_bytes, const char * tensor, uint64_t count);
+
+TUNER_API void ggml_tuner_install(const struct tuner_entry * entries, size_t count);
+TUNER_API void ggml_tuner_install_built_in(void);
+// Starts or stops counting dispatches, from zero.
+TUNER_API void ggml_tuner_count(bool on);
+TUNER_API void ggml_tuner_each_dispatch(tuner_dispatch_fn visit, void * user);
+TUNER_API void ggml_tuner_lend_workspace(void * (*allocate)(size_t bytes));
+TUNER_API const struct tuner_stopwatch * ggml_tuner_stopwatch(void);
+
+#ifdef __cplusplus
+}
+#endif

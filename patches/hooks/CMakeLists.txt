@@ -1,0 +1,13 @@
+add_library(ggml-tuner tuner-table.cpp)
+target_compile_features(ggml-tuner PRIVATE cxx_std_17)
+set_target_properties(ggml-tuner PROPERTIES POSITION_INDEPENDENT_CODE ON)
+if (NOT BUILD_SHARED_LIBS)
+    target_compile_definitions(ggml-tuner PUBLIC TUNER_TABLE_STATIC)
+endif()
+install(TARGETS ggml-tuner)
+
+foreach (backend IN LISTS GGML_AVAILABLE_BACKENDS)
+    if (TARGET ${backend} AND backend MATCHES "^ggml-(cpu|cuda|hip)")
+        target_link_libraries(${backend} PRIVATE ggml-tuner)
+    endif()
+endforeach()

@@ -1,0 +1,50 @@
+// Turns a ggml matmul into a tuner_call. Shared by the CPU hook (C) and the GPU hook (C++).
+#pragma once
+
+#include "ggml.h"
+#include "tuner-table.h"
+
+#include <string.h>
+
+// Where ggml keeps a matmul's options in op_params. Trees that lack an option leave its slot zero.
+enum { TUNER_PARAM_PRECISION_SUM = 0, TUNER_PARAM_HINT = 1, TUNER_PARAM_PRECISION_INPUT = 3 };
+
+static inline bool tuner_is_plain(const struct ggml_tensor * tensor) {
+    return ggml_is_contiguous(tensor) && (uintptr_t) tensor->data % 16 == 0;
+}
+
+// False for what no record may serve: strided, broadcast, hinted or unquantized matmuls.
+static inline bool tuner_describe(struct tuner_call * call, const struct ggml_tensor * matmul,
+                                  const struct ggml_tensor * weights, const struct ggml_tensor * input,
+                                  const struct ggml_tensor * ids, struct ggml_tensor * output) {
+    const bool broadcast = weights->ne[3] != 1 || input->ne[3] != 1 ||
+                           (ids ? input->ne[1] != 1 && input->ne[1] != ids->ne[0] : weights->ne[2] != 1 || input->ne[2] != 1);
+    if (!ggml_is_quantized(weights->type) || input->type != GGML_TYPE_F32 || output->type != GGML_TYPE_F32 ||
+        broadcast || !tuner_is_plain(weights) || !tuner_is_plain(input) || !ggml_is_contiguous(output) ||
+        matmul->op_params[TUNER_PARAM_HINT] != 0) {
+        return false;
+    }
+
+    memset(call, 0, sizeof(*call));
+    struct tuner_problem * problem = &call->problem;
+    problem->op              = ids ? "mul_mat_id" : "mul_mat";
+    problem->type            = ggml_type_name(weights->type);
+    problem->rows            = weights->ne[1];
+    problem->k               = weights->ne[0];
+    problem->batch_min       = input->ne[ids ? 2 : 1];
+    problem->batch_max       = problem->batch_min;
+    problem->glu             = "none";
+    problem->precision_sum   = matmul->op_params[TUNER_PARAM_PRECISION_SUM];
+    problem->precision_input = matmul->op_params[TUNER_PARAM_PRECISION_INPUT];
+    if (ids) {
+        problem->experts      = (int32_t) weights->ne[2];
+        problem->experts_used = (int32_t) ids->ne[0];
+        problem->operands     = input->ne[1] > 1 ? TUNER_EXPERT_INPUTS : 0;
+        call->ids             = (const int32_t *) ids->data;
+        call->ids_stride      = (int64_t) (ids->nb[1] / sizeof(int32_t));
+    }
+    call->weights = weights->data;
+    call->input   = (const float *) input->data;
+    call->output  = (float *) output->data;
+    return true;
+}

@@ -1,0 +1,162 @@
+#include "common.cuh"
+#include "ggml-backend-impl.h"
+
+#include "../ggml-tuner/tuner-describe.h"
+#include "../ggml-tuner/tuner-fusion.h"
+#include "../ggml-tuner/tuner-hook-gpu.cuh"
+
+#include <string>
+#include <vector>
+
+namespace {
+
+// backend-architecture-compute units, as the tuner's device detection spells it.
+std::string target_of(int device) {
+    const auto & info = ggml_cuda_info().devices[device];
+#ifdef GGML_USE_HIP
+    char arch[16];
+    snprintf(arch, sizeof(arch), "gfx%x", info.cc & 0xffff);
+#    ifdef _WIN32
+    const char * overridden = nullptr;
+#    else
+    const char * overridden = getenv("HSA_OVERRIDE_GFX_VERSION");
+#    endif
+    // From gfx10 on, the runtime counts workgroup processors of two compute units each.
+    const int units = (info.cc & 0xffff) >= 0x1000 ? 2 * info.nsm : info.nsm;
+    return std::string("hip-") + arch + (overridden && *overridden ? "_override-" : "-") + std::to_string(units);
+#else
+    return "cuda-sm_" + std::to_string(info.cc / 10) + "-" + std::to_string(info.nsm);
+#endif
+}
+
+const char * target(int device) {
+    static const std::vector<std::string> targets = [] {
+        std::vector<std::string> all;
+        for (int i = 0; i < ggml_cuda_info().device_count; ++i) {
+            all.push_back(target_of(i));
+        }
+        return all;
+    }();
+    return targets[device].c_str();
+}
+
+bool dependent_launch([[maybe_unused]] int cc) {
+#ifdef GGML_CUDA_USE_PDL
+    static const bool allowed = !getenv("GGML_CUDA_PDL") || atoi(getenv("GGML_CUDA_PDL")) != 0;
+    // Code that was compiled for an older architecture does not wait for the kernel ahead of it.
+    return allowed && ggml_cuda_highest_compiled_arch(cc) >= GGML_CUDA_CC_HOPPER;
+#else
+    return false;
+#endif
+}
+
+// A fused call's output is its last node; the matmul's own options lie a few nodes up.
+const ggml_tensor * find_matmul(const ggml_tensor * node, const ggml_tensor * weights, int depth) {
+    if (!node || depth < 0) {
+        return nullptr;
+    }
+    if ((node->op == GGML_OP_MUL_MAT || node->op == GGML_OP_MUL_MAT_ID) && node->src[0] == weights) {
+        return node;
+    }
+    const ggml_tensor * found = find_matmul(node->src[1], weights, depth - 1);
+    return found ? found : find_matmul(node->src[0], weights, depth - 1);
+}
+
+bool describe_fusion(tuner_call & call, const tuner_fusion & fusion) {
+    bool       plain   = true;
+    const auto operand = [&](const ggml_tensor * tensor, tuner_operand bit, int64_t floats) -> void * {
+        if (!tensor) {
+            return nullptr;
+        }
+        plain = plain && (floats ? tensor->type == GGML_TYPE_F32 && ggml_is_contiguous(tensor) &&
+                                       ggml_nelements(tensor) == floats
+                                 : tuner_is_plain(tensor));
+        call.problem.operands |= bit;
+        return tensor->data;
+    };
+    const tuner_problem & p      = call.problem;
+    const int64_t         biases = p.rows * (p.experts ? p.experts : p.batch_min);
+    const int64_t         scales = p.experts ? p.experts : 1;
+
+    call.gate           = operand(fusion.gate, TUNER_GATE, 0);
+    call.bias           = (const float *) operand(fusion.x_bias, TUNER_BIAS, biases);
+    call.gate_bias      = (const float *) operand(fusion.gate_bias, TUNER_GATE_BIAS, biases);
+    call.scale          = (const float *) operand(fusion.x_scale, TUNER_SCALE, scales);
+    call.gate_scale     = (const float *) operand(fusion.gate_scale, TUNER_GATE_SCALE, scales);
+    call.shared_weights = operand(fusion.shared_up, TUNER_SHARED_EXPERT, 0);
+    call.shared_gate    = operand(fusion.shared_gate, TUNER_SHARED_EXPERT, 0);
+    call.shared_output  = (float *) operand(fusion.shared_dst, TUNER_SHARED_EXPERT, p.rows * p.batch_min);
+    if (fusion.gate) {
+        call.problem.glu = ggml_glu_op_name(fusion.glu_op);
+        call.glu_limit   = fusion.glu_limit;
+    }
+    return plain;
+}
+
+cudaEvent_t marks[2];
+
+void mark(void * context, int which) {
+    if (!marks[which]) {
+        CUDA_CHECK(cudaEventCreateWithFlags(&marks[which], 0));
+    }
+    CUDA_CHECK(cudaEventRecord(marks[which], static_cast<ggml_backend_cuda_context *>(context)->stream()));
+}
+
+const tuner_stopwatch stopwatch = {
+    [](void * context) { mark(context, 0); },
+    [](void * context) {
+        mark(context, 1);
+        CUDA_CHECK(cudaEventSynchronize(marks[1]));
+        float milliseconds = 0;
+#ifdef GGML_USE_HIP
+        CUDA_CHECK(hipEventElapsedTime(&milliseconds, marks[0], marks[1]));
+#else
+        CUDA_CHECK(cudaEventElapsedTime(&milliseconds, marks[0], marks[1]));
+#endif
+        return milliseconds / 1e3;
+    },
+};
+
+[[maybe_unused]] const bool stopwatch_offered = ggml_tuner_offer_stopwatch(&stopwatch);
+
+}  // namespace
+
+bool ggml_tuner_gpu_matmul(ggml_backend_cuda_context & context, const ggml_tensor * weights, const ggml_tensor * input,
+                           const ggml_tensor * ids, ggml_tensor * output, const ggml_cuda_mm_fusion_args_host * fusion) {
+    if (!ggml_tuner_active() || !weights->buffer) {
+        return false;
+    }
+    // Weights that are split by rows over several devices have a buffer type of their own.
+    if (weights->buffer->buft != ggml_backend_cuda_buffer_type(context.device)) {
+        return false;
+    }
+    const ggml_tensor * matmul = fusion ? find_matmul(output, weights, 3) : output;
+    tuner_call          call;
+    if (!matmul || !tuner_describe(&call, matmul, weights, input, ids, output) ||
+        (fusion && !(tuner_fusion_known && describe_fusion(call, tuner_read_fusion(*fusion))))) {
+        return false;
+    }
+
+    const auto & info = ggml_cuda_info().devices[context.device];
+    call.target       = target(context.device);
+    call.gpu          = {
+        context.stream(), info.nsm, info.warp_size, info.smpbo, dependent_launch(info.cc), &context,
+        [](void * owner) -> void * { return static_cast<ggml_backend_cuda_context *>(owner)->cublas_handle(); },
+    };
+
+    const tuner_choice choice = ggml_tuner_choose(&call, weights->name);
+    if (!choice.kernel) {
+        return false;
+    }
+    ggml_cuda_pool_alloc<char> workspace(context.pool());
+    call.workspace = choice.lent_workspace || choice.workspace_bytes == 0 ? choice.lent_workspace
+                                                                          : workspace.alloc(choice.workspace_bytes);
+    CUDA_CHECK(static_cast<cudaError_t>(choice.kernel->launch(&call)));
+    return true;
+}
+
+bool ggml_tuner_gpu_graphs_stale(const void * context) {
+    return ggml_tuner_table_changed(context);
+}
+
+#include "../ggml-tuner/tuner-entries-gpu.cuh"

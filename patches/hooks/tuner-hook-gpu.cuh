@@ -1,0 +1,12 @@
+// The CUDA and HIP backends' hooks. Declarations only, so that a new table recompiles no upstream file.
+#pragma once
+
+struct ggml_backend_cuda_context;
+struct ggml_cuda_mm_fusion_args_host;
+struct ggml_tensor;
+
+// True if a tuned kernel has been launched for `output`.
+bool ggml_tuner_gpu_matmul(ggml_backend_cuda_context & context, const ggml_tensor * weights, const ggml_tensor * input,
+                           const ggml_tensor * ids, ggml_tensor * output, const ggml_cuda_mm_fusion_args_host * fusion);
+
+bool ggml_tuner_gpu_graphs_stale(const void * context);

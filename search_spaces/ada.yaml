@@ -1,0 +1,3 @@
+extends: turing
+architectures:
+  sm_89: {warp_size: 32}

@@ -1,0 +1,18 @@
+backend: cpu
+architectures:
+  cpu: {warp_size: 1, cache_mb: 32}
+solvers:
+  rows:
+    trials: 24
+    parameters:
+      mapping: [0, 1, 2]
+      chunk_rows: [4, 16, 64, 256]
+      tile_k: [0, 1024, 4096]
+      prefetch_rows: [0, 1, 2, 4, 8]
+      private_input: [0, 1]
+    constraints:
+      - tile_k < k
+      - chunk_rows == 4 or chunk_rows * compute_units <= rows
+    first:
+      - {mapping: 2, chunk_rows: 64, tile_k: 0, prefetch_rows: 2, private_input: 0}
+      - {mapping: 0, chunk_rows: 16, tile_k: 0, prefetch_rows: 4, private_input: 1}

@@ -1,0 +1,70 @@
+"""The rules that a config must pass on its own problem: a real gain, and being right in a fresh process."""
+
+from collections.abc import Mapping, Sequence
+from functools import partial
+
+from tuner import progress
+from tuner.accept import gain
+from tuner.accept.finalists import Finalist
+from tuner.lab import Lab, timeout_for
+from tuner.problem import Problem
+from tuner.records import Entry, Measurement, Outcome, Record
+from tuner.solvers import STOCK
+from tuner.worker.bench import Bench
+from tuner.workload import Job
+
+_TRIES = 3
+_REPLAY_SECONDS = 2.0
+
+
+def decide(
+    lab: Lab, jobs: Sequence[Job], ranking: Mapping[Problem, Sequence[Finalist]], min_gain: float
+) -> list[Record]:
+    """A record for each job: the first finalist that passes, or else stock. Nothing is written yet."""
+    records = {job.problem: stock_record(lab, job) for job in jobs}
+    waiting = {job.problem: list(ranking.get(job.problem, ()))[:_TRIES] for job in jobs}
+    with progress.task("Confirming the gains") as update:
+        while turn := {problem: finalists.pop(0) for problem, finalists in waiting.items() if finalists}:
+            faster = {}
+            for problem, finalist in turn.items():
+                measured = lab.guarded(partial(gain.measure, lab, problem, finalist.loadable, min_gain))
+                if isinstance(measured, Measurement):
+                    lab.overturn(finalist.trial, measured)
+                elif measured.passes(min_gain):
+                    faster[problem] = _record(lab, finalist, measured)
+                else:
+                    evidence = {"noise_floor": measured.noise_floor, "inconclusive": measured.drowned(min_gain)}
+                    if evidence["inconclusive"]:
+                        waiting[problem] = []
+                    stock = Entry(STOCK, (), measured.stock_us, evidence=evidence)
+                    records[problem] = Record(lab.target, problem, (stock,), lab.provenance)
+            for problem, record in faster.items():
+                if (verdict := replay(lab, record)).outcome == Outcome.OK:
+                    records[problem], waiting[problem] = record, []
+                else:
+                    lab.overturn(turn[problem].trial, verdict)
+                update(sum(not finalists for finalists in waiting.values()) / len(waiting))
+    return list(records.values())
+
+
+def replay(lab: Lab, record: Record) -> Measurement:
+    """Reads the record back from its stored form, and runs only that in a new process.
+
+    In a long-lived worker, a kernel that leaves work undone can inherit it from the one before.
+    """
+    [kernel] = lab.contents([Record.from_row(*record.to_row())]).values()
+    lab.worker.stop()
+    with lab.worker as fresh:
+        return lab.guarded(lambda: fresh.call(timeout_for(_REPLAY_SECONDS), Bench.verify_alone, record.problem, kernel))
+
+
+def stock_record(lab: Lab, job: Job) -> Record:
+    stock = Entry(STOCK, (), job.baseline.verdict.time_us or 0, evidence={"noise_floor": job.baseline.jitter})
+    return Record(lab.target, job.problem, (stock,), lab.provenance)
+
+
+def _record(lab: Lab, finalist: Finalist, measured: gain.Gain) -> Record:
+    trial, ratio = finalist.trial, measured.ratio
+    evidence = {"ratio": ratio.value, "ci": [ratio.low, ratio.high], "noise_floor": measured.noise_floor}
+    tuned = Entry(trial.solver, trial.config, measured.stock_us / ratio.value, trial.result.workspace_bytes, evidence)
+    return Record(lab.target, trial.problem, (tuned, Entry(STOCK, (), measured.stock_us)), lab.provenance)

@@ -1,0 +1,58 @@
+"""Whether a config is faster than stock on its problem, beyond the machine's noise."""
+
+import statistics
+import time
+from dataclasses import dataclass
+
+from profiler.comparison import Ratio, speed_up
+from tuner.lab import Lab, timeout_for
+from tuner.problem import Problem
+from tuner.worker.bench import Bench
+from tuner.worker.table import Loadable
+
+_ROUNDS = 15
+_CONFIDENCE = 0.99
+_NOISE_CONFIDENCE = 0.95
+_SURE_GAIN = 0.10
+_ATTEMPTS = 3
+_RETRY_SECONDS = 4
+
+
+@dataclass(frozen=True)
+class Gain:
+    ratio: Ratio
+    noise_floor: float
+    """How far stock read from itself in the same rounds."""
+    stock_us: float
+
+    def passes(self, min_gain: float) -> bool:
+        return self.ratio.value >= 1 + min_gain and self.ratio.low > 1 and self.ratio.value > 1 + self.noise_floor
+
+    def drowned(self, min_gain: float) -> bool:
+        """Whether the noise is large enough to hide or fake the answer."""
+        return self.noise_floor > max(min_gain, abs(self.ratio.value - 1 - min_gain))
+
+
+def measure(lab: Lab, problem: Problem, kernel: Loadable | None, min_gain: float) -> Gain:
+    """A small gain is measured three times, and the median decides."""
+    first = _undisturbed(lab, problem, kernel, min_gain)
+    if not 1 + min_gain <= first.ratio.value < 1 + _SURE_GAIN:
+        return first
+    three = [first, *(_undisturbed(lab, problem, kernel, min_gain) for _ in range(2))]
+    return sorted(three, key=lambda gain: gain.ratio.value)[1]
+
+
+def _undisturbed(lab: Lab, problem: Problem, kernel: Loadable | None, min_gain: float) -> Gain:
+    """The quietest attempt counts, whatever it found."""
+    deadline = time.monotonic() + _RETRY_SECONDS
+    attempts = [_once(lab, problem, kernel)]
+    while len(attempts) < _ATTEMPTS and attempts[-1].drowned(min_gain) and time.monotonic() < deadline:
+        attempts.append(_once(lab, problem, kernel))
+    return min(attempts, key=lambda gain: gain.noise_floor)
+
+
+def _once(lab: Lab, problem: Problem, kernel: Loadable | None) -> Gain:
+    timeout = timeout_for(3 * _ROUNDS * lab.open(problem).pass_seconds)
+    stock, stock_again, own = lab.worker.call(timeout, Bench.time_in_turn, problem, [None, None, kernel], _ROUNDS)
+    noise = speed_up(stock, stock_again, _NOISE_CONFIDENCE).reach
+    return Gain(speed_up(stock, own, _CONFIDENCE), noise, statistics.median(stock))

@@ -1,0 +1,58 @@
+"""One command that turns sources into a shared library, in either dialect of flags."""
+
+import os
+import shutil
+import sys
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from tuner import process
+from tuner.errors import TunerError
+
+LIBRARY_SUFFIX = {"win32": ".dll", "darwin": ".dylib"}.get(sys.platform, ".so")
+POSITION_INDEPENDENT = () if sys.platform == "win32" else ("-fPIC",)
+
+
+@dataclass(frozen=True)
+class Compiler:
+    program: Path
+    version: str
+    flags: tuple[str, ...]
+    link_flags: tuple[str, ...] = ()
+    source_suffix: str = ".cpp"
+    env: Mapping[str, str] = field(default_factory=dict)
+    msvc: bool = False
+
+    def shared_library(
+        self, sources: Sequence[Path], output: Path, includes: Sequence[Path], libraries: Sequence[Path] = ()
+    ) -> process.Finished:
+        destination = (
+            [f"/Fo{output.parent}{os.sep}", f"/Fe{output}", "/LD"] if self.msvc else ["-shared", "-o", str(output)]
+        )
+        folders = [f"-I{folder}" for folder in includes]
+        command = [self.program, *self.flags, *folders, *sources, *destination, *libraries, *self.link_flags]
+        return process.run([str(word) for word in command], self.env)
+
+
+def host_compiler(program: Path | None = None) -> Compiler:
+    """The given C++ compiler, or $CXX, or the first on PATH."""
+    usual = ("cl", "clang++", "g++") if sys.platform == "win32" else ("c++", "g++", "clang++")
+    names = [str(program)] if program else [os.environ["CXX"]] if os.environ.get("CXX") else usual
+    found = next(filter(None, map(shutil.which, names)), None)
+    if not found:
+        raise TunerError(
+            f"No C++ compiler was found (tried {', '.join(names)}). Install g++ or clang++; on Windows, install "
+            "Visual Studio's C++ build tools and run from its x64 Native Tools prompt."
+        )
+    if Path(found).stem.lower() == "cl":
+        options = ("/nologo", "/std:c++17", "/O2", "/EHsc", "/MD", "/bigobj", "/DNDEBUG")
+        return Compiler(Path(found), first_line([found]), options, msvc=True)
+    flags = ("-std=c++17", "-O2", "-DNDEBUG", "-fvisibility=hidden", *POSITION_INDEPENDENT)
+    # macOS resolves a Python module's symbols only at load time if it is told to.
+    link = ("-undefined", "dynamic_lookup") if sys.platform == "darwin" else ()
+    return Compiler(Path(found), first_line([found, "--version"]), flags, link)
+
+
+def first_line(command: process.Command) -> str:
+    return process.run(command, timeout=60).output.strip().partition("\n")[0].strip()

@@ -1,0 +1,60 @@
+"""What differs between vendors. No stage of the loop looks past this."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Protocol
+
+from profiler.resources import Resources
+from tuner.backends.compiler import Compiler
+from tuner.solvers import Solver
+
+
+@dataclass(frozen=True)
+class Device:
+    backend: str
+    index: int
+    """Its place among the backend's visible devices, which is what --device takes."""
+    name: str
+    arch: str
+    compute_units: int
+    memory_bytes: int
+    cache_bytes: int
+    """The last cache level that the device reports."""
+    driver: str
+    ggml_name: str
+    """Its name in a process that runs under `pin`."""
+    pin: Mapping[str, str] = field(default_factory=dict)
+    integrated: bool = False
+    peak_bytes_per_second: float | None = None
+
+
+@dataclass(frozen=True)
+class Toolchain:
+    kernels: Compiler
+    host: Compiler
+    cmake_options: tuple[str, ...]
+    library_folders: tuple[Path, ...] = ()
+    """Where the runtime libraries are, which a build from another machine cannot know."""
+
+
+class Backend(Protocol):
+    name: str
+    device_kind: str
+    """For messages, as in "no NVIDIA GPU was found"."""
+    solvers: Sequence[Solver]
+    entries_file: str
+    """The generated file in the hooked tree that holds this backend's records."""
+    stock_sources: Sequence[str]
+    """The upstream files whose change makes measurements stale."""
+    on_host: bool
+    """The CPU fuses no matmuls, needs no offloading, and is timed by the host's clock."""
+
+    def devices(self) -> list[Device]:
+        """The visible devices; none where the driver is missing."""
+
+    def toolchain(self, archs: Sequence[str]) -> Toolchain:
+        """Raises TunerError with what is missing and how to get it."""
+
+    def resources(self, compiler_output: str) -> dict[str, Resources]:
+        """By mangled kernel name."""

@@ -1,0 +1,161 @@
+"""The base: a hooked llama.cpp with an empty table, built once and then kept up to date."""
+
+import filecmp
+import os
+import re
+import shutil
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import cmake
+import ninja
+from filelock import FileLock
+
+from tuner import paths, process, progress
+from tuner.backends.interface import Backend, Toolchain
+from tuner.errors import InputError, TunerError
+from tuner.source import hooks
+from tuner.source.tree import Tree
+
+TOOLS = ("llama-server", "llama-cli", "llama-bench", "llama-fit-params")
+
+# Enough of the unhooked tree to compile candidates and the harness, read its types, and write the patch.
+_SDK = (
+    *("include/*.h", "ggml/include/*.h", "ggml/src/*.h", "ggml/src/ggml.c"),
+    *("ggml/src/ggml-cuda/*.cuh", "ggml/src/ggml-cuda/vendors/*.h", *hooks.EDITED),
+)
+_REQUIRED_OPTIONS = {"BUILD_SHARED_LIBS": True, "GGML_BACKEND_DL": False, "GGML_STATIC": False}
+# Without GGML_NATIVE, llama.cpp may leave these off, which costs the layers on the CPU most of their speed.
+X86_FEATURES = ("AVX", "AVX2", "FMA", "F16C")
+
+
+@dataclass(frozen=True)
+class Base:
+    bin: Path
+    lib: Path
+    """Import libraries, on Windows."""
+    sdk: Tree
+
+    def link_library(self, name: str) -> Path:
+        shared = [self.bin / f"lib{name}.so", self.bin / f"lib{name}.dylib"]
+        return next(
+            path for path in [*shared, self.lib / f"{name}.lib", self.lib / f"lib{name}.dll.a"] if path.exists()
+        )
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """What a llama.cpp build is made from."""
+
+    tree: Tree
+    toolchain: Toolchain
+    tools: Sequence[str] = ()
+    user_options: Sequence[str] = ()
+    portable: bool = False
+    """For another machine's CPU."""
+
+    def options(self) -> list[str]:
+        portable = ["-DGGML_NATIVE=OFF", *(f"-DGGML_{name}=ON" for name in X86_FEATURES)] if self.portable else []
+        return [
+            *("-DCMAKE_BUILD_TYPE=Release", "-DBUILD_SHARED_LIBS=ON", "-DLLAMA_BUILD_EXAMPLES=OFF"),
+            # A copy of the build must load its own libraries, not the original's.
+            "-DCMAKE_BUILD_RPATH_USE_ORIGIN=ON",
+            f"-DCMAKE_CXX_COMPILER={self.toolchain.host.program.as_posix()}",
+            *self.toolchain.cmake_options,
+            *portable,
+            *self.user_options,
+        ]
+
+
+def check_options(options: Sequence[str]) -> None:
+    for option in options:
+        match = re.fullmatch(r"-D([\w.-]+)(?::\w+)?=(.*)", option, re.DOTALL)
+        if not match:
+            raise InputError(f"--cmake takes options like -DGGML_CUDA_FA_ALL_QUANTS=ON, not {option!r}.")
+        if _REQUIRED_OPTIONS.get(match[1], is_on(match[2])) != is_on(match[2]):
+            raise InputError(
+                f"Tuning needs shared libraries that link their backend, so it cannot use {option}. "
+                "For such a build, apply tuned.patch from the output folder to your tree."
+            )
+
+
+def is_on(value: str) -> bool:
+    return value.upper() in ("1", "ON", "YES", "TRUE", "Y")
+
+
+def build(recipe: Recipe, backend: Backend) -> Base:
+    files = hooks.hooked_files(recipe.tree)
+    compilers = recipe.toolchain.kernels.version, recipe.toolchain.host.version
+    home = paths.cache("base", f"{backend.name}-{paths.digest(str(recipe.tree.root), recipe.options(), compilers)}")
+    with FileLock(home / "lock"):
+        compile_tree(recipe, files, home)
+        sdk = {path.relative_to(recipe.tree.root): path for pattern in _SDK for path in recipe.tree.root.glob(pattern)}
+        _mirror(sdk, home / "sdk")
+    return Base(home / "build" / "bin", home / "build" / "lib", Tree(home / "sdk"))
+
+
+def compile_tree(recipe: Recipe, changed: Mapping[str, str], home: Path) -> None:
+    """Builds a copy of the tree, with `changed` files, into home/build/bin. Only what differs is compiled again."""
+    root, folder = recipe.tree.root, home / "build"
+    contents = {Path(name): text.encode("utf-8", "surrogateescape") for name, text in changed.items()}
+    new_files = _mirror({**{path.relative_to(root): path for path in _sources(root)}, **contents}, home / "src")
+
+    # With these, ccache, which llama.cpp uses if it is installed, shares objects between the tuner's builds.
+    env = {**recipe.toolchain.kernels.env, "CCACHE_BASEDIR": str(home), "CCACHE_NOHASHDIR": "1"}
+    program = Path(cmake.CMAKE_BIN_DIR, "cmake")
+    configured = home / "configured"
+    # llama.cpp globs its sources, so a new file is only seen by configuring again.
+    if new_files or not configured.exists():
+        configured.unlink(missing_ok=True)
+        generator = ["-G", "Ninja", f"-DCMAKE_MAKE_PROGRAM={shutil.which('ninja', path=ninja.BIN_DIR)}"]
+        imports = [f"-DCMAKE_ARCHIVE_OUTPUT_DIRECTORY={folder / 'lib'}"] if sys.platform == "win32" else []
+        command = [str(program), "-S", str(home / "src"), "-B", str(folder), *generator, *imports, *recipe.options()]
+        _require(process.run(command, env), "configure", home)
+        configured.touch()
+
+    with progress.task("Building llama.cpp") as update:
+
+        def on_line(line: str) -> None:
+            if step := re.match(r"\[(\d+)/(\d+)\]", line):
+                update(int(step[1]) / int(step[2]))
+
+        targets = ["--target", "llama", *recipe.tools, "--parallel", str(process.usable_cores())]
+        _require(process.follow([program, "--build", folder, *targets], env, on_line), "build", home)
+
+
+def _require(result: process.Finished, step: str, home: Path) -> None:
+    log = home / f"{step}.log"
+    log.write_text(result.output, "utf-8")
+    if not result.ok:
+        raise TunerError(f"llama.cpp did not {step}; `tuner doctor` may say why. From {log}:\n{result.complaint()}")
+
+
+def _sources(root: Path) -> Iterator[Path]:
+    """The tree without what people keep beside the source: history, builds, environments, models and our output."""
+    for folder, subfolders, names in os.walk(root):
+        if Path(folder) != root and {"CMakeCache.txt", "pyvenv.cfg", "tuned.patch"} & set(names):
+            subfolders.clear()
+            continue
+        subfolders[:] = [name for name in subfolders if not name.startswith(".") and name != "node_modules"]
+        for name in names:
+            path = Path(folder, name)
+            if name != ".git" and path.suffix not in (".gguf", ".safetensors", ".pth", ".bin") and path.is_file():
+                yield path
+
+
+def _mirror(files: Mapping[Path, Path | bytes], into: Path) -> bool:
+    """Makes `into` hold exactly `files`, and touches only those that differ. True if the set of names changed."""
+    present = {path.relative_to(into) for path in into.rglob("*") if path.is_file()}
+    for name in present - set(files):
+        (into / name).unlink()
+    for name, source in files.items():
+        copy = into / name
+        copy.parent.mkdir(parents=True, exist_ok=True)
+        if isinstance(source, bytes):
+            if name not in present or copy.read_bytes() != source:
+                copy.write_bytes(source)
+        elif name not in present or not filecmp.cmp(source, copy, shallow=False):
+            shutil.copyfile(source, copy)
+    return present != set(files)

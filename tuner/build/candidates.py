@@ -1,0 +1,132 @@
+"""Candidates: small translation units, compiled in parallel batches and cached by content."""
+
+import dataclasses
+import json
+import math
+import tempfile
+from collections.abc import Iterable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from profiler.resources import Resources
+from tuner import paths, process, templates
+from tuner.backends.compiler import LIBRARY_SUFFIX, Compiler
+from tuner.backends.interface import Backend
+from tuner.errors import MachineFault
+from tuner.problem import Problem, Target
+from tuner.solvers import Kernel
+from tuner.source.tree import Tree
+from tuner.worker.table import Loadable
+
+# Parsing upstream's headers costs as much as some twenty kernels, so a unit holds many.
+_MAX_PER_UNIT = 32
+_MACHINE_FAULTS = ("No space left", "Killed", "out of memory", "Cannot allocate memory")
+
+
+@dataclass(frozen=True)
+class Compiled:
+    loadable: Loadable
+    resources: Resources | None
+
+
+@dataclass(frozen=True)
+class Refused:
+    complaint: str
+
+
+@dataclass(frozen=True)
+class Builder:
+    tree: Tree
+    backend: Backend
+    compiler: Compiler
+    warp_size: int
+
+    @cached_property
+    def kernel_source(self) -> str:
+        """Changes when a kernel of ours, or the upstream code that it calls or competes with, does."""
+        solvers = self.backend.solvers
+        ours = sorted({path for solver in solvers for path in (solver.template, *solver.files())})
+        texts = [path.read_text("utf-8") for path in [*ours, paths.NATIVE / "table" / "tuner-abi.h"]]
+        return paths.digest(
+            *texts, *(self.tree.read(name).replace("\r\n", "\n") for name in self.backend.stock_sources)
+        )
+
+    @cached_property
+    def upstream_includes(self) -> list[Path]:
+        return [self.tree.root / folder for folder in ("ggml/include", "ggml/src", "ggml/src/ggml-cuda")]
+
+    @cached_property
+    def includes(self) -> list[Path]:
+        ours = dict.fromkeys([*(solver.header.parent for solver in self.backend.solvers), paths.NATIVE / "kernels"])
+        return [*ours, paths.NATIVE / "table", *self.upstream_includes]
+
+    @cached_property
+    def _folder(self) -> Path:
+        headers = sorted(path for folder in self.upstream_includes for path in folder.glob("*.*h"))
+        made_from = self.kernel_source, self.compiler.version, self.compiler.flags, self.warp_size
+        return paths.cache("kernels", paths.digest(*made_from, templates.FOLDER / "unit.j2", *headers))
+
+    def source(
+        self, kernels: Iterable[Kernel], target: Target | None = None, entries: Mapping[Problem, Kernel] = {}
+    ) -> str:
+        """A unit that exports its kernels or, with `entries`, adds them to the table as it loads."""
+        facts = {"types": self.tree.mmvq_types, "warp_size": self.warp_size}
+        defined = [(kernel, templates.render(kernel.solver.template, kernel=kernel, **facts)) for kernel in kernels]
+        headers = dict.fromkeys(kernel.solver.header.name for kernel, _ in defined)
+        return templates.render(
+            "unit.j2", headers=headers, kernels=defined, target=target, entries=list(entries.items())
+        )
+
+    def build(self, kernels: Iterable[Kernel]) -> dict[Kernel, Compiled | Refused]:
+        cached = {kernel: self._cached(kernel) for kernel in kernels}
+        results: dict[Kernel, Compiled | Refused] = {kernel: found for kernel, found in cached.items() if found}
+        missing = [kernel for kernel in cached if kernel not in results]
+        cores = process.usable_cores()
+        count = min(len(missing), cores * math.ceil(len(missing) / _MAX_PER_UNIT / cores))
+        pool = ThreadPoolExecutor(cores)
+        try:
+            for unit in pool.map(self._compile, [missing[i::count] for i in range(count)]):
+                results |= unit
+        finally:
+            pool.shutdown(wait=False, cancel_futures=True)
+        return results
+
+    def _cached(self, kernel: Kernel) -> Compiled | None:
+        try:
+            note = json.loads((self._folder / f"{kernel.symbol}.json").read_bytes())
+        except (FileNotFoundError, ValueError):
+            return None
+        loadable = Loadable(kernel.name, self._folder / note["library"], kernel.symbol)
+        resources = Resources(**note["resources"]) if note["resources"] else None
+        return Compiled(loadable, resources) if loadable.library.exists() else None
+
+    def _compile(self, kernels: Sequence[Kernel]) -> dict[Kernel, Compiled | Refused]:
+        text = self.source(kernels)
+        library = self._folder / f"{paths.digest(text)}{LIBRARY_SUFFIX}"
+        with tempfile.TemporaryDirectory(dir=self._folder) as scratch:
+            source = Path(scratch, f"unit{self.compiler.source_suffix}")
+            source.write_text(text, "utf-8")
+            result = self.compiler.shared_library([source], Path(scratch, library.name), self.includes)
+            if result.ok and not library.exists():
+                Path(scratch, library.name).replace(library)
+
+        if not result.ok:
+            if any(fault in result.output for fault in _MACHINE_FAULTS):
+                raise MachineFault(f"The compiler ran out of memory or disk space:\n{result.complaint()}")
+            if len(kernels) == 1:
+                return {kernels[0]: Refused(result.complaint(3))}
+            # One bad kernel must not cost the rest of its unit. Compilers name the culprit, as a rule.
+            errors = [kernel for kernel in kernels if kernel.symbol in result.complaint(12)]
+            suspects = errors if 0 < len(errors) < len(kernels) else kernels[: len(kernels) // 2]
+            return self._compile(suspects) | self._compile([kernel for kernel in kernels if kernel not in suspects])
+
+        reported = self.backend.resources(result.output)
+        compiled: dict[Kernel, Compiled | Refused] = {}
+        for kernel in kernels:
+            resources = next((found for name, found in reported.items() if kernel.symbol in name), None)
+            note = {"library": library.name, "resources": resources and dataclasses.asdict(resources)}
+            (self._folder / f"{kernel.symbol}.json").write_text(json.dumps(note))
+            compiled[kernel] = Compiled(Loadable(kernel.name, library, kernel.symbol), resources)
+        return compiled

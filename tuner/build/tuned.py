@@ -1,0 +1,65 @@
+"""The output folder: the base's binaries with a table library that holds the accepted kernels, and a patch."""
+
+import shutil
+import tempfile
+from collections.abc import Mapping
+from pathlib import Path
+
+from tuner.backends.compiler import LIBRARY_SUFFIX
+from tuner.build.base import Base
+from tuner.build.candidates import Builder
+from tuner.errors import InputError, TunerError
+from tuner.problem import Problem, Target
+from tuner.solvers import Kernel
+from tuner.source import hooks
+
+PATCH = "tuned.patch"
+
+
+def check_folder(folder: Path) -> None:
+    """Delivering replaces bin/, so that must be ours."""
+    existing = next(path for path in (folder.absolute(), *folder.absolute().parents) if path.exists())
+    if not existing.is_dir():
+        raise InputError(f"{existing} is a file, so -o cannot put the tuned build there.")
+    if (folder / "bin").exists() and not (folder / PATCH).exists():
+        raise InputError(f"{folder} has a bin folder that the tuner did not write. Give -o another folder.")
+
+
+def generated_files(builder: Builder, target: Target, kernels: Mapping[Problem, Kernel]) -> dict[str, str]:
+    """All that a llama.cpp tree needs to run these kernels, by path in the tree."""
+    files = hooks.hooked_files(builder.tree)
+    if kernels:
+        source = builder.source(dict.fromkeys(kernels.values()), target, kernels)
+        files[f"{hooks.FOLDER}/{builder.backend.entries_file}"] = source
+        for header in {path for kernel in kernels.values() for path in kernel.solver.files()}:
+            files[f"{hooks.FOLDER}/{header.name}"] = header.read_text("utf-8")
+    return files
+
+
+def deliver(base: Base, builder: Builder, target: Target, kernels: Mapping[Problem, Kernel], folder: Path) -> Path:
+    """Gives the folder of the binaries. An earlier build there is replaced only once this one is whole."""
+    check_folder(folder)
+    files = generated_files(builder, target, kernels)
+    folder.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=folder) as scratch:
+        binaries = shutil.copytree(base.bin, Path(scratch, "bin"), symlinks=True)
+        if kernels:
+            library = next(binaries.glob(f"*ggml-tuner{LIBRARY_SUFFIX}"))
+            _compile_table(builder, files, Path(scratch, library.name))
+            Path(scratch, library.name).replace(library)
+        (folder / PATCH).write_bytes(hooks.as_patch(builder.tree, files))
+        if (folder / "bin").exists():
+            (folder / "bin").rename(Path(scratch, "earlier"))
+        return binaries.rename(folder / "bin").resolve()
+
+
+def _compile_table(builder: Builder, files: Mapping[str, str], library: Path) -> None:
+    for name, text in files.items():
+        if name.startswith(hooks.FOLDER):
+            library.with_name(Path(name).name).write_text(text, "utf-8")
+    # The table library includes the CPU's entries itself; in a llama.cpp tree, the GPU hook includes the others.
+    unit = library.with_name(f"table{builder.compiler.source_suffix}")
+    unit.write_text('#include "tuner-table.cpp"\n#include "tuner-entries-gpu.cuh"\n')
+    result = builder.compiler.shared_library([unit], library, builder.upstream_includes)
+    if not result.ok:
+        raise TunerError(f"The table of accepted kernels does not compile:\n{result.complaint()}")

@@ -1,0 +1,146 @@
+"""The command line."""
+
+import json
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from tuner import doctor as doctoring
+from tuner import duration, progress, report
+from tuner import plan as planning
+from tuner import prepare as preparing
+from tuner import run as running
+from tuner.errors import TunerError
+from tuner.model import standins
+from tuner.model import synth as synthesis
+from tuner.start import Options
+
+app = typer.Typer(
+    help="Tunes llama.cpp's quantized matmul kernels for your device and your model.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+
+_ARCH = "A family (hopper, cpu) or an exact id (sm_90)."
+_MODEL = "A GGUF file, hf:OWNER/REPO/FILE or synth:NAME."
+Arch = Annotated[str | None, typer.Option(help=f"{_ARCH} Default: what is detected.")]
+LlamaCpp = Annotated[Path | None, typer.Option(help="Your llama.cpp source tree, which is only read.")]
+SpaceFile = Annotated[Path | None, typer.Option(help="A search-space file to use in place of the built-in one.")]
+Cmake = Annotated[list[str] | None, typer.Option(help="A CMake option for llama.cpp, like -DGGML_LTO=ON. Repeatable.")]
+Tools = Annotated[list[str] | None, typer.Option(help="A llama.cpp program to build, or `none`. Repeatable.")]
+Json = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
+
+
+def _show(result: report.Json, as_json: bool, for_people: Callable[[report.Json], None]) -> None:
+    if as_json:
+        print(json.dumps(result, indent=2))
+    else:
+        for_people(result)
+
+
+def _tools(names: list[str] | None) -> list[str] | None:
+    return [name for name in names if name != "none"] if names else None
+
+
+@app.command()
+def run(
+    llama_flags: Annotated[
+        list[str] | None, typer.Argument(help="After `--`: the flags you serve with, like -ngl 20.")
+    ] = None,
+    arch: Arch = None,
+    model: Annotated[str | None, typer.Option(help=f"{_MODEL} Default: synth:tiny.")] = None,
+    llama_cpp: LlamaCpp = None,
+    budget: Annotated[str | None, typer.Option(help="Search for this long, like 20m or 8h.")] = None,
+    trials: Annotated[int | None, typer.Option(min=1, help="Search until each problem has this many trials.")] = None,
+    min_gain: Annotated[float, typer.Option(min=0, max=1000, help="The least gain to accept, in percent.")] = 5,
+    db: Annotated[Path | None, typer.Option(help="The database. Default: one in your user data folder.")] = None,
+    output: Annotated[Path, typer.Option("--output", "-o", help="The folder for the tuned build.")] = Path("tuned"),
+    device: Annotated[int | None, typer.Option(help="The device's number in `tuner doctor`.")] = None,
+    bundle: Annotated[Path | None, typer.Option(help="A base that `tuner prepare` has built.")] = None,
+    space: SpaceFile = None,
+    cmake: Cmake = None,
+    tool: Tools = None,
+    as_json: Json = False,
+) -> None:
+    """Tune a model, and build a llama.cpp with the result."""
+    options = Options(
+        model=model,
+        arch=arch,
+        device=device,
+        space=space,
+        llama_cpp=llama_cpp,
+        bundle=bundle,
+        cmake=cmake or (),
+        tools=_tools(tool),
+        llama_flags=llama_flags or (),
+        database=db,
+        output=output,
+        trials=trials,
+        budget_seconds=None if budget is None else duration.seconds(budget),
+        min_gain=min_gain / 100,
+    )
+    try:
+        result = running.run(options)
+    except KeyboardInterrupt:
+        raise TunerError(
+            "Interrupted. Finished builds and trials are kept; the same command goes on from there."
+        ) from None
+    _show(result.to_json(), as_json, report.run)
+
+
+@app.command()
+def plan(
+    model: Annotated[str, typer.Option(help=_MODEL)],
+    arch: Arch = None,
+    llama_cpp: LlamaCpp = None,
+    space: SpaceFile = None,
+    as_json: Json = False,
+) -> None:
+    """Show what would be tuned. Needs no GPU."""
+    _show(planning.plan(model, arch, llama_cpp, space), as_json, report.plan)
+
+
+@app.command()
+def prepare(
+    arch: Annotated[str, typer.Option(help=_ARCH)],
+    output: Annotated[Path, typer.Option("--output", "-o", help="The bundle to write.")],
+    llama_cpp: LlamaCpp = None,
+    cmake: Cmake = None,
+    tool: Tools = None,
+    as_json: Json = False,
+) -> None:
+    """Build llama.cpp here, for `run --bundle` on another machine. Needs no GPU."""
+    _show(preparing.prepare(arch, output, llama_cpp, cmake or (), _tools(tool)), as_json, report.prepare)
+
+
+@app.command()
+def synth(
+    name: Annotated[str, typer.Argument(help=f"One of: {', '.join(standins.STAND_INS)}.")],
+    output: Annotated[Path, typer.Option("--output", "-o", help="The GGUF file to write.")],
+    as_json: Json = False,
+) -> None:
+    """Write a stand-in: a real model's shapes and types, with random weights."""
+    _show({"path": str(output), "bytes": synthesis.save(name.removeprefix("synth:"), output)}, as_json, report.synth)
+
+
+@app.command()
+def doctor(llama_cpp: LlamaCpp = None, as_json: Json = False) -> None:
+    """Show the devices and toolchains, and how to get what is missing."""
+    result = doctoring.examine(llama_cpp)
+    _show(result, as_json, report.doctor)
+    raise typer.Exit(0 if result["ok"] else 1)
+
+
+def main() -> None:
+    try:
+        app(prog_name="tuner")
+    except TunerError as error:
+        progress.say(str(error))
+        sys.exit(error.exit_status)
+    except OSError as error:
+        progress.say(f"{error.strerror or error}{f': {error.filename}' if error.filename else ''}.")
+        sys.exit(1)

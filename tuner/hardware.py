@@ -1,0 +1,50 @@
+"""Which device to tune, and with which search space."""
+
+from pathlib import Path
+
+from tuner.backends import BACKENDS
+from tuner.backends.interface import Device
+from tuner.errors import InputError
+from tuner.search import space as spaces
+from tuner.search.space import Space
+
+
+def choose(arch: str | None, index: int | None, space_file: Path | None = None) -> tuple[Device, Space]:
+    """With no `arch`, the best device present, which without a GPU is the CPU."""
+    if arch is None:
+        everything = [device for backend in BACKENDS.values() for device in backend.devices()]
+        gpus = [device for device in everything if not BACKENDS[device.backend].on_host]
+        device = _pick(gpus or everything, index)
+        if not space_file and not any(device.arch in space.architectures for space in spaces.built_in().values()):
+            raise InputError(
+                f"There is no search space for {_label(device)}. Give one with --space, or use --arch cpu."
+            )
+        return device, spaces.select(device.arch, space_file)[0]
+
+    space, ids = spaces.select(arch, space_file)
+    backend = BACKENDS[space.backend]
+    if not (present := backend.devices()):
+        raise InputError(
+            f"--arch {arch} needs its device, and no {backend.device_kind} was found. "
+            f"`tuner plan --arch {arch} --model MODEL` works without one; `tuner doctor` shows what is here."
+        )
+    matching = [device for device in present if device.arch in ids]
+    device = _pick(present if index is not None else matching or present, index)
+    if device.arch not in ids:
+        raise InputError(f"--arch {arch} is not the device present, {_label(device)}. Use --arch {device.arch}.")
+    return device, space
+
+
+def _pick(devices: list[Device], index: int | None) -> Device:
+    if index is None:
+        # An integrated GPU borrows system memory, and may report more than the card beside it.
+        return min(devices, key=lambda device: (device.integrated, -device.memory_bytes))
+    for device in devices:
+        if device.index == index:
+            return device
+    listed = "; ".join(f"{device.index}: {_label(device)}" for device in devices)
+    raise InputError(f"There is no --device {index}. Present are {listed}.")
+
+
+def _label(device: Device) -> str:
+    return f"{device.name} ({device.arch})"

@@ -1,0 +1,140 @@
+"""What the stages of one run share, and the rules for a worker that dies."""
+
+import dataclasses
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Concatenate
+
+from tuner import progress
+from tuner.backends.interface import Device
+from tuner.build.candidates import Builder, Compiled
+from tuner.database import Database
+from tuner.errors import InputError, MachineFault, TunerError
+from tuner.placement import Placement
+from tuner.problem import Problem, Target
+from tuner.records import Measurement, Outcome, Provenance, Record, Trial
+from tuner.search.space import Space
+from tuner.solvers import Config, Kernel
+from tuner.worker.bench import Baseline, Bench
+from tuner.worker.supervisor import SET_UP_SECONDS, DeviceLost, Died, P, R, Worker
+from tuner.worker.table import Loadable
+
+_MAX_DEVICE_LOSSES = 3
+# A call has hung when it takes this many times as long as stock would, and these seconds besides.
+_PATIENCE, _GRACE_SECONDS = 50, 10.0
+
+
+class NoRoom(MachineFault):
+    """The device has no memory for a problem."""
+
+
+@dataclass(frozen=True)
+class Served:
+    """A model, placed the same way for stock and tuned."""
+
+    path: Path
+    placement: Placement
+
+    def call(
+        self,
+        worker: Worker,
+        timeout: float,
+        method: Callable[Concatenate[Bench, P], R],
+        /,
+        *args: P.args,
+        **kwargs: P.kwargs,
+    ) -> R:
+        worker.call(SET_UP_SECONDS, Bench.load, self.path, self.placement)
+        return worker.call(timeout, method, *args, **kwargs)
+
+
+def timeout_for(expected_seconds: float) -> float:
+    return _GRACE_SECONDS + _PATIENCE * expected_seconds
+
+
+@dataclass
+class Lab:
+    target: Target
+    device: Device
+    space: Space
+    builder: Builder
+    worker: Worker
+    database: Database
+    _losses: int = field(default=0, init=False)
+
+    @property
+    def provenance(self) -> Provenance:
+        return Provenance(
+            self.device.name, self.builder.kernel_source, self.builder.compiler.version, self.device.driver
+        )
+
+    def current_record(self, problem: Problem) -> Record | None:
+        """A record that was made with other kernel sources or another compiler only seeds the search."""
+        record, now = self.database.record(self.target, problem), self.provenance
+        made = record and (record.provenance.kernel_source, record.provenance.compiler)
+        return record if made == (now.kernel_source, now.compiler) else None
+
+    def kernel(self, problem: Problem, solver: str, config: Config) -> Kernel:
+        try:
+            return {known.name: known for known in self.builder.backend.solvers}[solver].kernel(problem, config)
+        except (KeyError, ValueError) as error:
+            raise InputError(f"The database's {solver!r} config for {problem} is not valid: {error}") from None
+
+    def open(self, problem: Problem) -> Baseline:
+        """Readies the problem in the worker. A new worker verifies stock again, so that happens after every fault."""
+        try:
+            baseline = self.worker.call(SET_UP_SECONDS, Bench.open, problem)
+        except MemoryError as error:
+            raise NoRoom(f"The device has no memory to measure {problem}: {error}.") from None
+        except Died as error:
+            raise TunerError(f"Stock llama.cpp fails on {problem}: {error}") from None
+        if baseline.verdict.outcome == Outcome.WRONG:
+            raise TunerError(
+                f"Stock llama.cpp is wrong on {problem}: {baseline.verdict.detail}. "
+                "Undo any edit to its kernels; if there is none, the device or its driver is at fault."
+            )
+        return baseline
+
+    def loadables(self, kernels: Sequence[Kernel]) -> list[Loadable]:
+        """For kernels that have compiled before."""
+        built = self.builder.build(kernels)
+        loadables = []
+        for kernel in kernels:
+            if not isinstance(result := built[kernel], Compiled):
+                raise TunerError(f"{kernel.name} no longer compiles:\n{result.complaint}")
+            loadables.append(result.loadable)
+        return loadables
+
+    def table(self, records: Iterable[Record]) -> dict[Problem, Kernel]:
+        return {r.problem: self.kernel(r.problem, r.best.solver, r.best.config) for r in records if r.tuned}
+
+    def contents(self, records: Iterable[Record]) -> dict[Problem, Loadable]:
+        table = self.table(records)
+        return dict(zip(table, self.loadables(list(table.values())), strict=True))
+
+    def guarded(self, work: Callable[[], R]) -> R | Measurement:
+        """What `work` gives or, if a kernel takes the worker or the device down, that as the kernel's outcome."""
+        try:
+            return work()
+        except Died as error:
+            return Measurement(Outcome.FAILED, str(error))
+        except DeviceLost as error:
+            self._losses += 1
+            if self._losses >= _MAX_DEVICE_LOSSES:
+                raise MachineFault(
+                    f"{error} That makes {self._losses} times, so the run stops; its trials are kept."
+                ) from None
+            progress.say(f"{error} The config that was running is set aside.")
+            return Measurement(Outcome.QUARANTINED, str(error))
+
+    def keep(self, trial: Trial) -> None:
+        self.database.add_trial(self.target, self.provenance, trial)
+        if trial.result.outcome == Outcome.WRONG:
+            # It may have written anywhere.
+            self.worker.stop()
+
+    def overturn(self, trial: Trial, verdict: Measurement) -> None:
+        """For a config that passed its trial and failed a later check."""
+        progress.say(f"Rejected for {trial.problem}: {verdict.detail}")
+        self.keep(dataclasses.replace(trial, result=verdict))

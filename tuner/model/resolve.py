@@ -1,0 +1,69 @@
+"""What --model names: a file, hf:OWNER/REPO/FILE or synth:NAME."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+from tuner import paths, progress
+from tuner.errors import InputError
+from tuner.model import header, standins, synth
+from tuner.model.header import Header, Tensor
+
+
+@dataclass(frozen=True)
+class Model:
+    """A model whose header has been checked. A stand-in's weights are only written when they are needed."""
+
+    name: str
+    metadata: dict[str, object]
+    tensors: list[Tensor]
+    stand_in: str | None
+    _file: Header | None
+
+    @property
+    def architecture(self) -> str:
+        return str(self.metadata.get("general.architecture"))
+
+    @property
+    def label(self) -> str:
+        return f"{self.name} (stand-in with random weights)" if self.stand_in else self.name
+
+    @property
+    def toy(self) -> bool:
+        return self.stand_in in standins.STAND_INS and standins.STAND_INS[self.stand_in].toy
+
+    def file(self) -> Header:
+        if self._file:
+            return self._file
+        assert self.stand_in
+        path = paths.cache("models") / f"{self.stand_in}-{paths.digest(self.tensors, Path(synth.__file__))}.gguf"
+        if not path.exists():
+            with progress.task(f"Writing {self.name}"):
+                synth.write(self.stand_in, path)
+        return header.read(path)
+
+
+def resolve(name: str) -> Model:
+    if name.startswith("synth:"):
+        stand_in = name.removeprefix("synth:").lower()
+        tensors = [Tensor(tensor, shape, int(kind), 0) for tensor, shape, kind in standins.named(stand_in).tensors()]
+        return Model(f"synth:{stand_in}", {"general.architecture": "llama"}, tensors, stand_in, None)
+    file = header.read(_download(name) if name.startswith("hf:") else Path(name).expanduser().absolute())
+    mark = file.metadata.get(synth.MARK)
+    return Model(file.path.name, file.metadata, file.tensors, str(mark) if mark else None, file)
+
+
+def _download(name: str) -> Path:
+    named = re.fullmatch(r"hf:([^/]+/[^/]+)/(.+)", name)
+    if not named:
+        raise InputError(f"{name!r} should look like hf:OWNER/REPO/FILE.gguf.")
+    try:
+        from huggingface_hub import hf_hub_download
+    except ImportError:
+        raise InputError("Models from Hugging Face need `pip install huggingface_hub`.") from None
+    repository, file = named.groups()
+    try:
+        shards = [Path(hf_hub_download(repository, shard)) for shard in header.shard_names(file)]
+    except Exception as error:  # Its errors derive from those of whichever HTTP client that version uses.
+        raise InputError(f"{name} could not be downloaded: {str(error).partition(chr(10))[0]}") from None
+    return shards[0]

@@ -1,0 +1,38 @@
+"""Where the tuner's own sources, its cache and its database live."""
+
+import hashlib
+import os
+from pathlib import Path
+
+import platformdirs
+
+PACKAGE = Path(__file__).parent
+# A wheel has these folders inside the package, a checkout beside it.
+_DATA = PACKAGE / "data" if (PACKAGE / "data").is_dir() else PACKAGE.parent
+NATIVE = _DATA / "native"
+PATCHES = _DATA / "patches"
+SEARCH_SPACES = _DATA / "search_spaces"
+
+
+def cache(*parts: str) -> Path:
+    """A folder in the cache, created if need be. Everything there can be made again."""
+    folder = Path(os.environ.get("TUNER_CACHE") or platformdirs.user_cache_dir("tuner", False)).joinpath(*parts)
+    folder.mkdir(parents=True, exist_ok=True)
+    return folder.resolve()
+
+
+def default_database() -> Path:
+    return platformdirs.user_data_path("tuner", False) / "tuning.db"
+
+
+def digest(*parts: object) -> str:
+    """A name for content: files count by their bytes, everything else by its text."""
+    whole = hashlib.sha256()
+    for part in parts:
+        whole.update(hashlib.sha256(part.read_bytes() if isinstance(part, Path) else str(part).encode()).digest())
+    return whole.hexdigest()[:16]
+
+
+def file_sha256(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()

@@ -1,0 +1,82 @@
+"""The keys of every result: what was computed, and on what."""
+
+import re
+from dataclasses import dataclass
+
+# In the order of tuner_operand's bits.
+OPERANDS = ("gate", "bias", "gate_bias", "scale", "gate_scale", "shared_expert", "expert_inputs")
+
+_PROBLEM = re.compile(
+    r"(mul_mat|mul_mat_id)-(\w+)-(\d+)x(\d+)-b(\d+)\.(\d+)-e(\d+)\.(\d+)-(\w+)-([\w+]+)-p(\d+)\.(\d+)", re.ASCII
+)
+
+
+@dataclass(frozen=True, order=True)
+class Problem:
+    """One matmul as the backend dispatches it."""
+
+    type: str
+    rows: int
+    k: int
+    op: str = "mul_mat"
+    batch_min: int = 1
+    batch_max: int = 1
+    experts: int = 0
+    experts_used: int = 0
+    glu: str = "none"
+    operands: tuple[str, ...] = ()
+    precision_sum: int = 0
+    precision_input: int = 0
+
+    @property
+    def key(self) -> str:
+        """The same text as the table library logs."""
+        return (
+            f"{self.op}-{self.type}-{self.rows}x{self.k}-b{self.batch_min}.{self.batch_max}"
+            f"-e{self.experts}.{self.experts_used}-{self.glu}-{'+'.join(self.operands) or 'none'}"
+            f"-p{self.precision_sum}.{self.precision_input}"
+        )
+
+    @classmethod
+    def parse(cls, key: str) -> "Problem":
+        match = _PROBLEM.fullmatch(key)
+        if not match:
+            raise ValueError(f"{key!r} is not a problem key")
+        op, type_, rows, k, low, high, experts, used, glu, operands, of_sum, of_input = match.groups()
+        named = tuple(name for name in OPERANDS if name in operands.split("+"))
+        counts = int(low), int(high), int(experts), int(used)
+        problem = cls(type_, int(rows), int(k), op, *counts, glu, named, int(of_sum), int(of_input))
+        if problem.key != key:
+            raise ValueError(f"{key!r} is not a problem key")
+        return problem
+
+    @property
+    def operand_bits(self) -> int:
+        return sum(1 << OPERANDS.index(name) for name in self.operands)
+
+    @property
+    def gated(self) -> bool:
+        return "gate" in self.operands
+
+    def __str__(self) -> str:
+        fused = [self.glu.lower() if name == "gate" else name for name in self.operands]
+        return " ".join([self.type, f"{self.rows}x{self.k}", *(f"+{name}" for name in fused)])
+
+
+@dataclass(frozen=True)
+class Target:
+    """What a result is valid for. On the CPU, `compute_units` is the thread count."""
+
+    backend: str
+    arch: str
+    compute_units: int
+
+    @classmethod
+    def parse(cls, key: str) -> "Target":
+        match = re.fullmatch(r"([a-z]+)-(\w+)-(\d+)", key, re.ASCII)
+        if not match:
+            raise ValueError(f"{key!r} is not a target")
+        return cls(match[1], match[2], int(match[3]))
+
+    def __str__(self) -> str:
+        return f"{self.backend}-{self.arch}-{self.compute_units}"

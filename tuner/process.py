@@ -1,0 +1,90 @@
+"""Child processes that never outlive their caller."""
+
+import contextlib
+import os
+import shlex
+import subprocess
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import psutil
+
+Command = Sequence[str | Path]
+
+
+@dataclass(frozen=True)
+class Finished:
+    ok: bool
+    output: str
+
+    def complaint(self, lines: int = 6) -> str:
+        """The lines of the output that most likely say what went wrong."""
+        everything = [line.rstrip()[:300] for line in self.output.splitlines() if line.strip()]
+        first = next((i for i, line in enumerate(everything) if "error" in line.lower()), None)
+        return "\n".join(everything[-lines:] if first is None else everything[first : first + lines])
+
+
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+
+
+def kill_tree(pid: int) -> None:
+    with contextlib.suppress(psutil.NoSuchProcess):
+        root = psutil.Process(pid)
+        for member in [*root.children(recursive=True), root]:
+            with contextlib.suppress(psutil.NoSuchProcess):
+                member.kill()
+
+
+def _start(command: Command, env: Mapping[str, str]) -> "subprocess.Popen[str]":
+    return subprocess.Popen(
+        command,
+        env={**os.environ, **env},
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        encoding="utf-8",
+        errors="replace",
+    )
+
+
+def run(command: Command, env: Mapping[str, str] = {}, timeout: float = 600) -> Finished:
+    with _start(command, env) as child:
+        try:
+            output, _ = child.communicate(timeout=timeout)
+        except subprocess.TimeoutExpired:
+            return Finished(False, f"error: {Path(command[0]).name} did not finish in {timeout:.0f} s")
+        finally:
+            if child.poll() is None:
+                kill_tree(child.pid)
+    return Finished(child.returncode == 0, output)
+
+
+def follow(command: Command, env: Mapping[str, str], on_line: Callable[[str], None]) -> Finished:
+    """Runs a command of unknown length, and hands over its output as it comes."""
+    lines = []
+    with _start(command, env) as child:
+        assert child.stdout
+        try:
+            for line in child.stdout:
+                lines.append(line)
+                on_line(line)
+            child.wait()
+        finally:
+            if child.poll() is None:
+                kill_tree(child.pid)
+    return Finished(child.returncode == 0, "".join(lines))
+
+
+def library_path(folders: Sequence[Path]) -> dict[str, str]:
+    """The environment in which a child finds its shared libraries in `folders` before anywhere else."""
+    name = {"win32": "PATH", "darwin": "DYLD_LIBRARY_PATH"}.get(sys.platform, "LD_LIBRARY_PATH")
+    return {name: os.pathsep.join(filter(None, [*map(str, folders), os.environ.get(name)]))}
+
+
+def quoted(command: Command) -> str:
+    """The command as the user would type it."""
+    words = [str(word) for word in command]
+    return subprocess.list2cmdline(words) if sys.platform == "win32" else shlex.join(words)

@@ -1,0 +1,124 @@
+"""What a run found, and its JSON."""
+
+import dataclasses
+import shutil
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from tuner import process
+from tuner.accept.rule import Decision
+from tuner.accept.together import EndToEnd, Logits
+from tuner.backends.interface import Device
+from tuner.build.tuned import PATCH
+from tuner.lab import Served
+from tuner.model.resolve import Model
+from tuner.problem import Problem, Target
+from tuner.records import Outcome, Record
+from tuner.workload import Job, Workload
+
+
+def problem_json(problem: Problem) -> dict[str, Any]:
+    return {
+        "key": problem.key,
+        "op": problem.op,
+        "type": problem.type,
+        "rows": problem.rows,
+        "k": problem.k,
+        "batch": problem.batch_max,
+        "glu": problem.glu,
+        "operands": list(problem.operands),
+    }
+
+
+@dataclass(frozen=True)
+class Result:
+    target: Target
+    device: Device
+    model: Model
+    served: Served
+    workload: Workload
+    counts: Mapping[str, int]
+    decision: Decision
+    logits: Logits
+    speed: EndToEnd
+    binaries: Path
+    warnings: list[str]
+
+    def to_json(self) -> dict[str, Any]:
+        records = {record.problem: record for record in self.decision.records}
+        problems = [_job_json(job, records.get(job.problem)) for job in self.workload.jobs]
+        counts, speed = self.counts, self.speed
+        return {
+            "target": str(self.target),
+            "device": self.device.name,
+            "model": self.model.name,
+            "stand_in": self.model.stand_in is not None,
+            "tunable_share": self.workload.tunable_share,
+            "problems": problems,
+            "skipped": [dataclasses.asdict(item) for item in self.workload.skipped],
+            "trials": {
+                "ok": counts[Outcome.OK],
+                "wrong": counts[Outcome.WRONG],
+                "failed": counts[Outcome.FAILED] + counts[Outcome.QUARANTINED],
+                "pruned": counts[Outcome.PRUNED],
+                "reused": counts["reused"],
+            },
+            "accepted": [problem for problem in problems if problem["config"]],
+            "withdrawn": [{"key": record.problem.key, "reason": reason} for record, reason in self.decision.withdrawn],
+            "logits": dataclasses.asdict(self.logits),
+            "end_to_end": {
+                f"tg{speed.tokens}": {
+                    "stock": speed.stock,
+                    "tuned": speed.tuned,
+                    "ratio": speed.ratio.value,
+                    "ci": [speed.ratio.low, speed.ratio.high],
+                }
+            },
+            "binaries": str(self.binaries),
+            "patch": str(self.binaries.with_name(PATCH)),
+            "next_command": self._next_command(),
+            "warnings": [*self.warnings, *self._impossible_rates(records), *_too_noisy(records)],
+        }
+
+    def _impossible_rates(self, records: Mapping[Problem, Record]) -> list[str]:
+        peak = self.device.peak_bytes_per_second
+        return [
+            f"{job.problem} read its weights faster than the memory can deliver them, so its times are a cache's."
+            for job in self.workload.jobs
+            if peak
+            and job.problem in records
+            and job.baseline.weight_bytes / records[job.problem].best.time_us * 1e6 > peak
+        ]
+
+    def _next_command(self) -> str:
+        # A stand-in has no tokenizer, so there is nothing to serve.
+        name = "llama-bench" if self.model.stand_in else "llama-server"
+        program = shutil.which(name, path=self.binaries)
+        if self.model.toy or not program:
+            return "tuner run --model YOUR_MODEL.gguf"
+        flags = ["-p", "0"] if self.model.stand_in else [*self.served.placement.flags]
+        # On the CPU a record holds for one thread count.
+        if self.target.backend == "cpu" and (self.model.stand_in or not self.served.placement.threads):
+            flags += ["-t", str(self.target.compute_units)]
+        return process.quoted([program, "-m", self.model.file().path, *flags])
+
+
+def _too_noisy(records: Mapping[Problem, Record]) -> list[str]:
+    undecided = ", ".join(str(problem) for problem, record in records.items() if record.inconclusive)
+    return [f"Timings were too noisy to decide {undecided}. Run again when the machine is idle."] * bool(undecided)
+
+
+def _job_json(job: Job, record: Record | None) -> dict[str, Any]:
+    best = record.best if record else None
+    stock_us = record.stock.time_us if record else job.baseline.verdict.time_us
+    return problem_json(job.problem) | {
+        "calls": job.calls,
+        "share": job.share,
+        "solver": best.solver if best else None,
+        "config": dict(best.config) if best else {},
+        "stock_us": stock_us,
+        "tuned_us": best.time_us if best else stock_us,
+        "noise_floor": best.evidence.get("noise_floor") if best else None,
+    }

@@ -1,0 +1,137 @@
+"""Search-space files: what may be tried on which architecture."""
+
+from functools import cache
+from pathlib import Path
+from typing import Any, Self
+
+import pydantic
+import yaml
+
+from tuner import paths
+from tuner.backends import BACKENDS
+from tuner.errors import InputError, unknown
+from tuner.problem import Problem
+from tuner.search import grid
+from tuner.solvers import Solver
+from tuner.source.tree import Tree
+
+_MAX_FILE_BYTES = 1 << 20
+_FACTS = ("rows", "k", "matrices", "block_size", "calls_per_block", "warp_size", "compute_units")
+
+
+class _Strict(pydantic.BaseModel):
+    model_config = pydantic.ConfigDict(extra="forbid", frozen=True)
+
+
+class Architecture(_Strict):
+    warp_size: pydantic.PositiveInt
+    cache_mb: pydantic.NonNegativeInt = 0
+    """The last cache level, where that is larger than what the device reports."""
+
+
+class SolverSpace(_Strict):
+    trials: pydantic.PositiveInt
+    parameters: dict[str, list[int]]
+    constraints: list[str] = []
+    first: list[dict[str, int]] = []
+
+
+class Space(_Strict):
+    family: str
+    backend: str
+    architectures: dict[str, Architecture] = pydantic.Field(min_length=1)
+    solvers: dict[str, SolverSpace] = pydantic.Field(min_length=1)
+
+    @pydantic.model_validator(mode="after")
+    def _fits_the_solvers(self) -> Self:
+        if self.backend not in BACKENDS:
+            raise ValueError(str(unknown("backend", self.backend, BACKENDS)))
+        known = {solver.name: solver for solver in BACKENDS[self.backend].solvers}
+        for name, space in self.solvers.items():
+            if name not in known:
+                raise ValueError(str(unknown("solver", name, known)))
+            for parameter, values in space.parameters.items():
+                if parameter not in known[name].domain:
+                    raise ValueError(str(unknown("parameter", parameter, known[name].domain)))
+                if not values or len(set(values)) < len(values):
+                    raise ValueError(f"{parameter} needs at least one value, and each only once")
+            lowest = {parameter: values[0] for parameter, values in space.parameters.items()}
+            for config in [*space.first, *({**lowest, p: v} for p, values in space.parameters.items() for v in values)]:
+                known[name].config(config)
+            for constraint in space.constraints:
+                grid.Constraint(constraint, [*space.parameters, *_FACTS])
+        return self
+
+    def solvers_for(self, problem: Problem, tree: Tree) -> list[Solver]:
+        return [
+            solver
+            for solver in BACKENDS[self.backend].solvers
+            if solver.name in self.solvers
+            and solver.serves(problem)
+            and (not solver.specialised or problem.type in tree.mmvq_types)
+        ]
+
+    def legal(self, solver: Solver, problem: Problem, tree: Tree, arch: str, compute_units: int) -> grid.Grid:
+        weights = tree.mmvq_types.get(problem.type)
+        block = (weights.block_size, weights.calls_per_block) if weights else (1, 1)
+        values = problem.rows, problem.k, 1 + problem.gated, *block, self.architectures[arch].warp_size, compute_units
+        space = self.solvers[solver.name]
+        parameters = {name: sorted(space.parameters[name]) for name in solver.domain}
+        return grid.Grid.constrained(parameters, space.constraints, dict(zip(_FACTS, values, strict=True)))
+
+
+@cache
+def built_in() -> dict[str, Space]:
+    return {path.stem: load(path) for path in sorted(paths.SEARCH_SPACES.glob("*.yaml"))}
+
+
+def load(path: Path) -> Space:
+    try:
+        return Space.model_validate({**_read(path), "family": path.stem.lower()})
+    except pydantic.ValidationError as error:
+        faults = [
+            f"{'.'.join(map(str, fault['loc']))}: {fault['msg'].removeprefix('Value error, ')}".removeprefix(": ")
+            for fault in error.errors()[:3]
+        ]
+        raise InputError(f"{path} is not a valid search space. {'; '.join(faults)}") from None
+
+
+def _read(path: Path) -> dict[str, Any]:
+    try:
+        if path.stat().st_size > _MAX_FILE_BYTES:
+            raise InputError(f"{path} is too large for a search space: the limit is 1 MiB.")
+        fields = yaml.safe_load(path.read_bytes())
+    except (OSError, yaml.YAMLError) as error:
+        raise InputError(f"{path} cannot be read as a search space: {error}") from None
+    if not isinstance(fields, dict):
+        raise InputError(f"{path} is not a search space: it must be a mapping with `architectures` and `solvers`.")
+    if "extends" not in fields:
+        return fields
+    family = str(fields.pop("extends")).lower()
+    parents = {parent.stem: parent for parent in sorted(paths.SEARCH_SPACES.glob("*.yaml")) if parent != path}
+    if family not in parents:
+        raise unknown(f"family to extend in {path.name}:", family, parents)
+    inherited = _read(parents[family])
+    if "architectures" in fields:
+        del inherited["architectures"]
+    return dict(_merged(inherited, fields))
+
+
+def _merged(inherited: Any, own: Any) -> Any:
+    if isinstance(inherited, dict) and isinstance(own, dict):
+        return inherited | {name: _merged(inherited.get(name), value) for name, value in own.items()}
+    return own
+
+
+def select(arch: str, file: Path | None = None) -> tuple[Space, list[str]]:
+    """The space for a family or an exact id, and the ids that `arch` stands for. `file` takes the built-in's place."""
+    spaces = [*built_in().values(), *([load(file)] if file else [])]
+    name = arch.strip().lower()
+    ids = {space.family: list(space.architectures) for space in reversed(spaces)}
+    ids |= {exact: [exact] for space in spaces for exact in space.architectures}
+    if name not in ids:
+        raise unknown("architecture", arch, ids)
+    space = spaces[-1] if file else next(space for space in spaces if ids[name][0] in space.architectures)
+    if not (covered := [exact for exact in ids[name] if exact in space.architectures]):
+        raise InputError(f"{file} is a search space for {', '.join(space.architectures)}, not for {arch}.")
+    return space, covered

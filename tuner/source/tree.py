@@ -1,0 +1,92 @@
+"""A llama.cpp source tree, and the facts that are read out of it."""
+
+import re
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from simpleeval import simple_eval
+
+from tuner.errors import InputError
+
+_LANDMARKS = ("CMakeLists.txt", "include/llama.h", "ggml/src/ggml.c", "ggml/src/ggml-cpu/ggml-cpu.c")
+
+
+@dataclass(frozen=True)
+class WeightType:
+    """A quantized type that the tree's mmvq serves. The strings are C++ names in that tree."""
+
+    enum: str
+    block: str
+    vec_dot: str
+    vdr: str
+    block_size: int
+    calls_per_block: int
+    """How many vec_dot calls it takes to read one block."""
+
+
+@dataclass(frozen=True)
+class Tree:
+    root: Path
+
+    @classmethod
+    def at(cls, folder: Path) -> "Tree":
+        if not folder.is_dir():
+            raise InputError(f"{folder} is not a folder. Give --llama-cpp the root of a llama.cpp source tree.")
+        for landmark in _LANDMARKS:
+            if not (folder / landmark).is_file():
+                raise InputError(
+                    f"{folder} is not a llama.cpp source tree: it has no {landmark}. "
+                    "Give --llama-cpp the root of a checkout, or leave it out for the default source."
+                )
+        return cls(folder.resolve())
+
+    def read(self, relative: str) -> str:
+        """The file as it is: line ends and stray bytes survive being written back."""
+        try:
+            return (self.root / relative).read_bytes().decode("utf-8", "surrogateescape")
+        except FileNotFoundError:
+            raise InputError(f"This llama.cpp has no {relative}, so it is too old or too new to tune.") from None
+
+    @cached_property
+    def _names(self) -> dict[str, str]:
+        return dict(
+            re.findall(r'\[(GGML_TYPE_\w+)\]\s*=\s*\{\s*\.type_name\s*=\s*"(\w+)"', self.read("ggml/src/ggml.c"))
+        )
+
+    @cached_property
+    def type_names(self) -> dict[int, str]:
+        """Every type that this tree can load, by the id that a GGUF stores."""
+        ids = re.findall(r"^\s*(GGML_TYPE_\w+)\s*=\s*(\d+)", self.read("ggml/include/ggml.h"), re.MULTILINE)
+        return {int(number): self._names[enum] for enum, number in ids if enum in self._names}
+
+    @cached_property
+    def mmvq_types(self) -> dict[str, WeightType]:
+        mmvq, common = (self.read(f"ggml/src/ggml-cuda/{name}") for name in ("mmvq.cu", "common.cuh"))
+        headers = self.read("ggml/src/ggml-common.h") + self.read("ggml/src/ggml-cuda/vecdotq.cuh")
+        macros = dict(re.findall(r"^#define ((?:Q[IKR]|VDR_)\w*)[ \t]+([^\r\n]+?)\s*(?://.*)?$", headers, re.MULTILINE))
+        blocks = dict(
+            re.findall(r"\[(GGML_TYPE_\w+)\]\s*=\s*\{[^}]*?sizeof\((block_\w+)\)", self.read("ggml/src/ggml.c"))
+        )
+        vdrs = dict(re.findall(r"case (GGML_TYPE_\w+):\s*return (VDR_\w+);", mmvq))
+
+        def value(expression: str) -> int:
+            return int(simple_eval(expression, names=lambda node: value(macros[node.id])))
+
+        types = {}
+        for enum, vec_dot in re.findall(r"case (GGML_TYPE_\w+):\s*return (vec_dot_\w+);", mmvq):
+            traits = re.search(rf"ggml_cuda_type_traits<{enum}>[^}}]*?qk\s*=\s*(\w+);[^}}]*?qi\s*=\s*(\w+);", common)
+            if traits and enum in self._names and enum in blocks:
+                vdr = vdrs.get(enum, "1")
+                calls = value(traits[2]) // value(vdr)
+                types[self._names[enum]] = WeightType(enum, blocks[enum], vec_dot, vdr, value(traits[1]), calls)
+        return types
+
+    @cached_property
+    def fusion_fields(self) -> list[str]:
+        header = self.read("ggml/src/ggml-cuda/common.cuh")
+        struct = re.search(r"struct ggml_cuda_mm_fusion_args_host\s*\{(.*?)\n\};", header, re.DOTALL)
+        if not struct:
+            raise InputError("This llama.cpp has no fused matmuls (ggml_cuda_mm_fusion_args_host), so it is too old.")
+        body = re.sub(r"//.*|/\*[\s\S]*?\*/", "", struct[1])
+        return re.findall(r"(\w+)\s*(?:\[\w*\]\s*)?(?:=[^;,]*|\{[^}]*\}\s*)?[;,]", body)
