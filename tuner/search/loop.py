@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from tuner import process, progress
+from tuner.build import fitness
 from tuner.build.candidates import Compiled, Refused
 from tuner.errors import TunerError
 from tuner.lab import Lab, timeout_for
@@ -139,10 +140,13 @@ def _require_a_working_compiler(results: Sequence[Compiled | Refused]) -> None:
 
 
 def try_kernel(lab: Lab, problem: Problem, kernel: Kernel, built: Compiled | Refused) -> Trial:
+    resources, unfit = None, None
+    if isinstance(built, Compiled) and built.resources:
+        resources, unfit = fitness.assess(kernel, built.resources, problem, lab.space.architectures[lab.device.arch])
     if isinstance(built, Refused):
-        result, resources = Measurement(Outcome.FAILED, f"it does not compile: {built.complaint}"), None
-    elif (resources := built.resources) and resources.scratch_bytes:
-        result = Measurement(Outcome.PRUNED, f"it spills {resources.scratch_bytes} bytes per thread")
+        result = Measurement(Outcome.FAILED, f"it does not compile: {built.complaint}")
+    elif unfit:
+        result = Measurement(Outcome.PRUNED, unfit)
     else:
         baseline = lab.open(problem)
         rounds = 1 if baseline.jitter < _QUIET_JITTER else 3

@@ -1,0 +1,64 @@
+"""The tests share the user's build cache, since llama.cpp takes minutes to build, and nothing else of theirs."""
+
+import json
+import os
+import subprocess
+import sys
+
+import pytest
+
+from tuner import paths
+from tuner.backends import BACKENDS
+from tuner.errors import TunerError
+from tuner.model import synth
+from tuner.source import default
+
+
+@pytest.fixture(autouse=True)
+def own_folders(tmp_path, monkeypatch):
+    monkeypatch.setenv("TUNER_CACHE", str(paths.cache()))
+    monkeypatch.setenv("XDG_DATA_HOME", str(tmp_path / "data"))
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(scope="session")
+def tree():
+    return default.tree(None)
+
+
+@pytest.fixture(scope="session")
+def tiny(tmp_path_factory):
+    path = tmp_path_factory.mktemp("models") / "tiny.gguf"
+    synth.write("tiny", path)
+    return path
+
+
+@pytest.fixture(scope="session")
+def cuda_toolchain():
+    try:
+        return BACKENDS["cuda"].toolchain(["sm_90"])
+    except TunerError as error:
+        pytest.skip(str(error))
+
+
+class Cli:
+    command = (sys.executable, "-m", "tuner")
+
+    def __call__(self, *arguments, env=None, timeout=1800):
+        return subprocess.run(
+            [*self.command, *map(str, arguments)],
+            env={**os.environ, **(env or {})},
+            capture_output=True,
+            text=True,
+            timeout=timeout,
+        )
+
+    def json(self, command, *arguments, **options):
+        result = self(command, "--json", *arguments, **options)
+        assert result.returncode == 0, result.stderr
+        return json.loads(result.stdout)
+
+
+@pytest.fixture(scope="session")
+def cli():
+    return Cli()
