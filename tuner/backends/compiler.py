@@ -48,10 +48,19 @@ def host_compiler(program: Path | None = None) -> Compiler:
     if Path(found).stem.lower() == "cl":
         options = ("/nologo", "/std:c++17", "/O2", "/EHsc", "/MD", "/bigobj", "/DNDEBUG")
         return Compiler(Path(found), first_line([found]), options, msvc=True)
-    flags = ("-std=c++17", "-O2", "-DNDEBUG", "-fvisibility=hidden", *POSITION_INDEPENDENT)
+    about = process.run([found, "--version"], timeout=60).output.strip()
+    system_flags, link = platform_flags(msvc_abi="windows-msvc" in about)
+    flags = ("-std=c++17", "-O2", "-DNDEBUG", "-fvisibility=hidden", *system_flags)
+    return Compiler(Path(found), about.partition("\n")[0].strip(), flags, link)
+
+
+def platform_flags(msvc_abi: bool) -> tuple[tuple[str, ...], tuple[str, ...]]:
+    """What a compiler with GCC's flags needs to compile, and to link, a library that llama.cpp's process can load."""
+    if msvc_abi:
+        # llama.cpp and Python use the C runtime's DLL, and clang would link the static one.
+        return ("-fms-runtime-lib=dll",), ("-Wl,-nodefaultlib:libcmt",)
     # macOS resolves a Python module's symbols only at load time if it is told to.
-    link = ("-undefined", "dynamic_lookup") if sys.platform == "darwin" else ()
-    return Compiler(Path(found), first_line([found, "--version"]), flags, link)
+    return POSITION_INDEPENDENT, ("-undefined", "dynamic_lookup") if sys.platform == "darwin" else ()
 
 
 def first_line(command: process.Command) -> str:
