@@ -16,6 +16,7 @@ from tuner.lab import Served
 from tuner.model.resolve import Model
 from tuner.problem import Problem, Target
 from tuner.records import Outcome, Record
+from tuner.solvers import Kernel
 from tuner.workload import Job, Workload
 
 
@@ -41,6 +42,7 @@ class Result:
     workload: Workload
     counts: Mapping[str, int]
     decision: Decision
+    kernels: Mapping[Problem, Kernel]
     logits: Logits
     speed: EndToEnd
     binaries: Path
@@ -48,7 +50,9 @@ class Result:
 
     def to_json(self) -> dict[str, Any]:
         records = {record.problem: record for record in self.decision.records}
-        problems = [_job_json(job, records.get(job.problem)) for job in self.workload.jobs]
+        problems = [
+            _job_json(job, records.get(job.problem), self.kernels.get(job.problem)) for job in self.workload.jobs
+        ]
         counts, speed = self.counts, self.speed
         return {
             "target": str(self.target),
@@ -110,7 +114,7 @@ def _too_noisy(records: Mapping[Problem, Record]) -> list[str]:
     return [f"Timings were too noisy to decide {undecided}. Run again when the machine is idle."] * bool(undecided)
 
 
-def _job_json(job: Job, record: Record | None) -> dict[str, Any]:
+def _job_json(job: Job, record: Record | None, kernel: Kernel | None) -> dict[str, Any]:
     best = record.best if record else None
     stock_us = record.stock.time_us if record else job.baseline.verdict.time_us
     return problem_json(job.problem) | {
@@ -118,6 +122,7 @@ def _job_json(job: Job, record: Record | None) -> dict[str, Any]:
         "share": job.share,
         "solver": best.solver if best else None,
         "config": dict(best.config) if best else {},
+        "kernel": kernel.name if kernel else None,
         "stock_us": stock_us,
         "tuned_us": best.time_us if best else stock_us,
         "noise_floor": best.evidence.get("noise_floor") if best else None,

@@ -47,6 +47,7 @@ def run(options: Options) -> Result:
             load,
             findings.counts,
             decision,
+            table,
             logits,
             speed,
             binaries,

@@ -4,9 +4,9 @@
 // `rows_per_thread` rows, and the block's rows make one tile. docs/search-spaces.md lists the parameters.
 #pragma once
 
-#include "../ggml-cuda/vecdotq.cuh"
 #include "tuner-epilogue.cuh"
 #include "tuner-quantize.cuh"
+#include "tuner-wide.cuh"
 
 namespace tuner {
 
@@ -31,8 +31,6 @@ template <typename C> struct mmvq_shape {
     static constexpr int input_blocks  = traits::qk / QK8_1;
     // A weight block is read in qi / vdr calls of vec_dot, and a thread makes `slices` neighbouring ones.
     static constexpr int threads_per_block = traits::qi / C::vdr / C::slices;
-    // The largest power of two, up to 16, that divides every block's address.
-    static constexpr int alignment = (C::block_bytes | 16) & -(C::block_bytes | 16);
 
     static_assert(threads % C::threads_per_row == 0, "row groups must fill the block");
     static_assert((C::threads_per_row & (C::threads_per_row - 1)) == 0, "threads_per_row must be a power of two");
@@ -53,6 +51,20 @@ template <typename C> __device__ __forceinline__ void prefetch_tile(const mmvq_a
     for (int m = 0; m < S::matrices; ++m) {
         prefetch<S::threads>(a.matrices[m], first * row_bytes + bytes * blockIdx.y / C::split_k,
                              first * row_bytes + bytes * (blockIdx.y + 1) / C::split_k);
+    }
+}
+
+template <typename C> __device__ __forceinline__ float dot_part(const void * block, const block_q8_1 * input, unsigned part) {
+    using at_once = wide<C::type, mmvq_shape<C>::threads_per_block>;
+    if constexpr (at_once::exists) {
+        return at_once::dot(block, input, part);
+    } else {
+        float sum = 0.0f;
+#pragma unroll
+        for (int s = 0; s < C::slices; ++s) {
+            sum += C::dot(block, input, (part * C::slices + s) * C::vdr);
+        }
+        return sum;
     }
 }
 
@@ -80,12 +92,8 @@ __device__ __forceinline__ void sum_rows(const mmvq_args & a, const block_q8_1 *
         for (int m = 0; m < M; ++m) {
 #pragma unroll
             for (int r = 0; r < R; ++r) {
-                const void * weights =
-                    __builtin_assume_aligned(a.matrices[m] + offsets[r] + block * C::block_bytes, S::alignment);
-#pragma unroll
-                for (int s = 0; s < C::slices; ++s) {
-                    sums[m][r] += C::dot(weights, input + block * S::input_blocks, 0, (part * C::slices + s) * C::vdr);
-                }
+                sums[m][r] += dot_part<C>(a.matrices[m] + offsets[r] + block * C::block_bytes,
+                                          input + block * S::input_blocks, part);
             }
         }
     }

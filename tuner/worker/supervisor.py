@@ -48,6 +48,8 @@ class Setup:
     threads: int
     cache_bytes: int
     target: str = ""
+    python: Sequence[str] = (sys.executable,)
+    """The interpreter, after any memory checker that it is to run under."""
 
     @property
     def env(self) -> dict[str, str]:
@@ -76,6 +78,13 @@ class Worker:
         result: R = self._exchange(method.__name__, args, timeout)
         return result
 
+    def finish(self) -> None:
+        """Lets the process end by itself, so that whatever it runs under can write its summary."""
+        if self._child and self._child.stdin:
+            self._child.stdin.close()
+            self._child.wait(SET_UP_SECONDS)
+        self.stop()
+
     def stop(self) -> None:
         if self._child:
             process.kill_tree(self._child.pid)
@@ -95,7 +104,7 @@ class Worker:
         arguments = [os.getpid(), setup.harness, *setup.library_folders]
         self._log = tempfile.TemporaryFile("a+b")  # noqa: SIM115
         self._child = subprocess.Popen(
-            [sys.executable, "-P", "-m", "tuner.worker", *map(str, arguments)],
+            [*setup.python, "-P", "-m", "tuner.worker", *map(str, arguments)],
             env=env,
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,

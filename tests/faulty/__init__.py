@@ -1,0 +1,16 @@
+"""Deliberately broken kernels, as solvers that go through the same build and checks as any other."""
+
+from pathlib import Path
+
+from tuner.solvers import Solver
+
+FOLDER = Path(__file__).parent
+_COMMON = (
+    *("right", "wrong_mapping", "skips_a_block", "writes_nothing", "writes_past_the_end"),
+    *("crashes", "hangs", "does_not_compile"),
+)
+CPU_FAULTS = (*_COMMON, "right_only_after_another", "wrong_in_the_model")
+GPU_FAULTS = (*_COMMON, "reads_past_the_weights")
+
+CPU = Solver("faulty", FOLDER / "faulty-rows.h", FOLDER / "faulty-rows.j2", {"fault": range(len(CPU_FAULTS))}, False)
+GPU = Solver("faulty", FOLDER / "faulty-mmvq.cuh", FOLDER / "faulty-mmvq.j2", {"fault": range(len(GPU_FAULTS))}, True)

@@ -1,0 +1,65 @@
+"""Runs and labs on real llama.cpp, for the tests that need one."""
+
+import dataclasses
+import os
+from contextlib import contextmanager
+from pathlib import Path
+
+import faulty
+import pytest
+import yaml
+
+from tuner import hardware, start
+from tuner.backends import BACKENDS
+from tuner.search.loop import try_kernel
+
+# With a bundle from `tuner prepare`, the GPU tests need not build llama.cpp.
+_BUNDLE = os.environ.get("TUNER_TEST_BUNDLE")
+GPU_BUNDLE = Path(_BUNDLE).absolute() if _BUNDLE else None
+
+_DEVICE = hardware.choose(None, None)[0]
+needs_gpu = pytest.mark.skipif(BACKENDS[_DEVICE.backend].on_host, reason="no GPU was found")
+BOTH = ["cpu", pytest.param("gpu", marks=needs_gpu)]
+
+
+def options(where, folder, **more):
+    place = {"arch": "cpu"} if where == "cpu" else {"bundle": GPU_BUNDLE}
+    return start.Options(database=folder / "tuning.db", output=folder / "tuned", **place, **more)
+
+
+def backend_of(where):
+    return BACKENDS["cpu" if where == "cpu" else _DEVICE.backend]
+
+
+@contextmanager
+def with_faulty_solver(where):
+    backend = backend_of(where)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(backend, "solvers", (*backend.solvers, faulty.CPU if where == "cpu" else faulty.GPU))
+        yield
+
+
+def faulty_space(where, folder, faults):
+    names = faulty.CPU_FAULTS if where == "cpu" else faulty.GPU_FAULTS
+    device, space = hardware.choose("cpu" if where == "cpu" else None, None)
+    numbers = [names.index(fault) for fault in faults]
+    content = {
+        "backend": space.backend,
+        "architectures": {device.arch: space.architectures[device.arch].model_dump(exclude_none=True)},
+        "solvers": {
+            "faulty": {"trials": 20, "parameters": {"fault": numbers}, "first": [{"fault": n} for n in numbers]}
+        },
+    }
+    path = folder / "faulty.yaml"
+    path.write_text(yaml.safe_dump(content))
+    return path
+
+
+def only(run, problem_filter):
+    """The run, with just the jobs whose problem passes the filter."""
+    jobs = [job for job in run.workload.jobs if problem_filter(job.problem)]
+    return dataclasses.replace(run.workload, jobs=jobs)
+
+
+def trial(lab, problem, kernel):
+    return try_kernel(lab, problem, kernel, lab.builder.build([kernel])[kernel])

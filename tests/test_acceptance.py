@@ -1,0 +1,94 @@
+"""The parts of the acceptance rule that need no device: the reference, the statistics and the bisection."""
+
+import numpy as np
+import pytest
+
+from profiler.comparison import Ratio, speed_up
+from tuner.accept.gain import Gain
+from tuner.accept.together import Logits, bisect
+from tuner.problem import Problem
+from tuner.worker import verify
+
+
+def unquantized(values):
+    return values.view(np.uint8), values
+
+
+def product(problem, exact, seed=0):
+    """A case, and the terms of each row's sum by block."""
+    rng = np.random.default_rng(seed)
+    matrix = verify.Matrix(problem, 32, unquantized, rng)
+    case = verify.case(problem, {"weights": matrix}, exact, rng)
+    weights = matrix.bytes().view(np.float32).astype(np.float64)
+    return case, (weights * case.operands["input"].reshape(-1, 32)).sum(axis=2)
+
+
+@pytest.mark.parametrize("exact", [True, False])
+def test_the_reference_is_the_plain_product(exact):
+    case, terms = product(Problem("f32", 100, 576), exact)
+    assert case.expected == pytest.approx(terms.sum(axis=1))
+    assert case.fault(terms.sum(axis=1).astype(np.float32)) is None
+
+
+def test_one_skipped_block_in_one_long_row_is_caught_where_nmse_is_blind():
+    case, terms = product(Problem("f32", 512, 28672), exact=True)
+    output = terms.sum(axis=1)
+    output[77] -= np.median(np.abs(terms[77]))
+    assert ((output - case.expected) ** 2).sum() / (case.expected**2).sum() < verify.MAX_NMSE / 100
+    assert "number 77" in case.fault(output.astype(np.float32))
+
+
+@pytest.mark.parametrize("value", [np.nan, np.inf])
+def test_what_is_not_finite_never_passes(value):
+    case, terms = product(Problem("f32", 100, 64), exact=False)
+    output = terms.sum(axis=1).astype(np.float32)
+    output[5] = value
+    assert "1 of 100" in case.fault(output)
+    assert not Logits(value, 1e-3).agree
+
+
+@pytest.mark.parametrize("block", [32, 256])
+def test_exact_inputs_survive_8_bit_quantization(block):
+    values = product(Problem("f32", 1, 4096), exact=True)[0].operands["input"].reshape(-1, block)
+    steps = (np.abs(values).max(axis=1, keepdims=True) / 127).astype(np.float16)
+    assert np.array_equal(np.round(values / steps) * steps, values)
+
+
+def test_equal_things_under_drift_and_noise_seldom_differ():
+    rng = np.random.default_rng(0)
+    drift = np.linspace(1, 1.5, 15)
+    verdicts = [speed_up(*(drift * rng.lognormal(0, 0.2, (2, 15))), 0.95).significant for _ in range(2000)]
+    assert 0.01 < np.mean(verdicts) < 0.05
+
+
+def test_a_real_gain_shows_through_drift_and_an_outlier():
+    before = np.linspace(10, 20, 15)
+    after = before / 1.07
+    after[3] *= 5
+    ratio = speed_up(before, after, 0.99)
+    assert (ratio.value, ratio.low) == pytest.approx((1.07, 1.07))
+
+
+def test_too_few_pairs_give_no_interval():
+    with pytest.raises(ValueError, match="too few"):
+        speed_up([2.0] * 5, [1.0] * 5, 0.95)
+
+
+@pytest.mark.parametrize(
+    ("ratio", "noise", "passes"),
+    [
+        (Ratio(1.08, 1.07, 1.09), 0.01, True),
+        (Ratio(1.04, 1.03, 1.05), 0.01, False),
+        (Ratio(1.30, 0.99, 1.50), 0.01, False),
+        (Ratio(1.30, 1.10, 1.50), 0.35, False),
+    ],
+)
+def test_a_gain_must_clear_the_margin_the_interval_and_the_noise(ratio, noise, passes):
+    assert Gain(ratio, noise, 1.0).passes(0.05) == passes
+
+
+def test_bisection_withdraws_a_culprit_and_one_of_a_clashing_pair():
+    def fault(items):
+        return "bad" if 2 in items else "clash" if {4, 6} <= set(items) else None
+
+    assert bisect(range(8), fault) == ([0, 1, 3, 4, 5, 7], [(2, "bad"), (6, "clash")])

@@ -1,0 +1,48 @@
+"""What nvcc can show without a GPU."""
+
+import dataclasses
+
+from tuner.backends import BACKENDS
+from tuner.build import tuned
+from tuner.build.candidates import Builder, Compiled
+from tuner.problem import Problem, Target
+from tuner.search import space
+from tuner.solvers import MMVQ
+from tuner.source import hooks
+
+FIRST = [MMVQ.config(values) for values in space.built_in()["hopper"].solvers["mmvq"].first]
+
+
+def builder(tree, toolchain):
+    return Builder(tree, BACKENDS["cuda"], toolchain.kernels, 32)
+
+
+def test_every_type_compiles_without_spilling(tree, cuda_toolchain):
+    split = MMVQ.config(dict(FIRST[3]) | {"split_k": 2})
+    kernels = [MMVQ.kernel(Problem(name, 1, 256), FIRST[0]) for name in tree.mmvq_types]
+    kernels += [MMVQ.kernel(Problem(name, 1, 256, operands=("gate",)), split) for name in tree.mmvq_types]
+    built = builder(tree, cuda_toolchain).build(kernels)
+    assert [result for result in built.values() if not isinstance(result, Compiled)] == []
+    assert {(result.resources.registers > 0, result.resources.scratch_bytes) for result in built.values()} == {
+        (True, 0)
+    }
+
+
+def test_the_oldest_and_newest_architectures_compile(tree, cuda_toolchain):
+    kernel = MMVQ.kernel(Problem("q4_K", 1, 256), FIRST[3])
+    [result] = builder(tree, BACKENDS["cuda"].toolchain(["sm_75", "sm_120"])).build([kernel]).values()
+    assert isinstance(result, Compiled), result
+
+
+def test_the_hook_compiles_with_a_table_as_the_patch_has_it(tree, cuda_toolchain, tmp_path):
+    problem = Problem("q4_K", 14336, 4096, glu="SWIGLU", operands=("gate",))
+    cuda = builder(tree, cuda_toolchain)
+    files = tuned.generated_files(cuda, Target("cuda", "sm_90", 132), {problem: MMVQ.kernel(problem, FIRST[3])})
+    for name in set(files) - set(hooks.EDITED):
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(files[name])
+    # It calls into ggml-cuda, so it links only as part of that.
+    compiler = dataclasses.replace(cuda.compiler, link_flags=())
+    hook = tmp_path / "ggml/src/ggml-cuda/tuner-hook-gpu.cu"
+    result = compiler.shared_library([hook], tmp_path / "hook.so", cuda.upstream_includes)
+    assert (result.ok, "tuned_mul_mat_vec_q" in result.output) == (True, True), result.output

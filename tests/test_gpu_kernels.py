@@ -1,0 +1,109 @@
+"""The mmvq family on a GPU: every type, fusion and mapping, at awkward shapes."""
+
+import dataclasses
+import shutil
+import sys
+
+import faulty
+import labs
+import pytest
+
+from tuner import start
+from tuner.problem import Problem
+from tuner.records import Outcome
+from tuner.solvers import MMVQ
+from tuner.worker.bench import Bench
+from tuner.worker.supervisor import Worker
+
+pytestmark = labs.needs_gpu
+
+NAMES = tuple(MMVQ.domain)
+# Between them, these take every branch of the kernel.
+CONFIGS = [
+    dict(zip(NAMES, values, strict=True))
+    for values in [
+        (4, 128, 2, 1, 1, 1, 0, 1, 0, 1),
+        (2, 8, 4, 1, 2, 3, 0, 0, 0, 0),
+        (8, 64, 2, 2, 2, 1, 2, 2, 1, 1),
+        (4, 16, 1, 4, 1, 2, 1, 1, 1, 0),
+    ]
+]
+FUSIONS = [
+    ("none", ("bias",)),
+    *((glu, ("gate",)) for glu in ("SWIGLU", "GEGLU", "SWIGLU_OAI", "SWIGLU_CLAMP")),
+    ("SWIGLU_OAI", ("gate", "bias", "gate_bias")),
+]
+
+
+@pytest.fixture(scope="module")
+def lab(tmp_path_factory):
+    with labs.with_faulty_solver("gpu"), start.ready(labs.options("gpu", tmp_path_factory.mktemp("gpu"))) as run:
+        yield run.lab
+
+
+def cases(lab, problems):
+    pairs = []
+    for problem in problems:
+        most = lab.builder.tree.mmvq_types[problem.type].calls_per_block
+        configs = (MMVQ.config({**config, "slices": min(config["slices"], most)}) for config in CONFIGS)
+        pairs += [(problem, MMVQ.kernel(problem, config)) for config in configs]
+    return list(zip((problem for problem, _ in pairs), lab.loadables([kernel for _, kernel in pairs]), strict=True))
+
+
+def faults(lab, problems):
+    verdicts = [
+        (
+            str(problem),
+            kernel.name,
+            lab.guarded(lambda p=problem, k=kernel: lab.worker.call(60, Bench.verify_alone, p, k)),
+        )
+        for problem, kernel in cases(lab, problems)
+    ]
+    assert verdicts
+    return [(problem, name, verdict.detail) for problem, name, verdict in verdicts if verdict.outcome != Outcome.OK]
+
+
+def test_every_type_is_right_at_an_odd_row_count_and_k(lab):
+    types = lab.builder.tree.mmvq_types
+    assert faults(lab, [Problem(name, 259, 7 * max(weights.block_size, 96)) for name, weights in types.items()]) == []
+
+
+def test_every_fusion_is_right(lab):
+    problems = [Problem("q4_K", 1031, 2816, glu=glu, operands=operands) for glu, operands in FUSIONS]
+    problems.append(Problem("nvfp4", 259, 1088, operands=("bias", "scale")))
+    problems.append(Problem("nvfp4", 259, 1088, glu="SWIGLU", operands=("gate", "scale", "gate_scale")))
+    assert faults(lab, problems) == []
+
+
+def test_extreme_shapes_are_right(lab):
+    shapes = [(1, 32), (3, 576), (51865, 384), (4097, 128 * 9 + 64), (67, 28672)]
+    assert faults(lab, [Problem("q4_0", rows, k) for rows, k in shapes]) == []
+
+
+def checked(lab, folder, pairs):
+    """The sanitizer's report on kernels that run on buffers of exactly their tensors' sizes."""
+    sanitizer = shutil.which("compute-sanitizer") or pytest.skip("compute-sanitizer is not installed")
+    log = folder / "sanitizer.log"
+    launcher = (sanitizer, "--log-file", str(log), "--padding", "256", "--report-api-errors", "no", sys.executable)
+    with Worker(dataclasses.replace(lab.worker.setup, python=launcher)) as worker:
+        verdicts = [lab.guarded(lambda p=p, k=k: worker.call(300, Bench.verify_alone, p, k, 0)) for p, k in pairs]
+        worker.finish()
+    return {verdict.outcome for verdict in verdicts}, log.read_text()
+
+
+def test_the_sanitizer_is_clean_on_exact_buffers(lab, tmp_path):
+    problems = [
+        Problem(name, rows, 512) for name in ("q4_0", "q8_0", "q4_K", "q6_K", "iq4_xs") for rows in (4097, 51865)
+    ]
+    problems.append(Problem("q4_K", 4097, 512, glu="SWIGLU", operands=("gate", "bias", "gate_bias")))
+    outcomes, report = checked(lab, tmp_path, cases(lab, problems))
+    assert (outcomes, "ERROR SUMMARY: 0 errors" in report) == ({Outcome.OK}, True), report
+
+
+def test_the_sanitizer_catches_an_over_read_that_outputs_cannot_show(lab, tmp_path):
+    problem = Problem("q4_K", 4097, 512)
+    [kernel] = lab.loadables(
+        [faulty.GPU.kernel(problem, (("fault", faulty.GPU_FAULTS.index("reads_past_the_weights")),))]
+    )
+    assert lab.worker.call(60, Bench.verify_alone, problem, kernel).outcome == Outcome.OK
+    assert "Invalid __global__ read" in checked(lab, tmp_path, [(problem, kernel)])[1]

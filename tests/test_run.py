@@ -1,0 +1,178 @@
+"""The whole loop on real llama.cpp, on the CPU."""
+
+import json
+import re
+import signal
+import sqlite3
+import subprocess
+import sys
+import time
+from contextlib import closing
+from pathlib import Path
+
+import faulty
+import ggufs
+import labs
+import psutil
+import pytest
+
+from tuner import report
+from tuner.backends import BACKENDS
+from tuner.backends.compiler import host_compiler
+from tuner.build import base, bundle
+from tuner.errors import TunerError
+from tuner.run import run
+from tuner.source import hooks
+
+linux_only = pytest.mark.skipif(sys.platform != "linux", reason="stock is altered through LD_PRELOAD")
+
+
+def query(database, sql):
+    with closing(sqlite3.connect(database)) as connection:
+        return connection.execute(sql).fetchall()
+
+
+def preloadable(name, folder):
+    library = folder / f"{name}.so"
+    assert host_compiler().shared_library([faulty.FOLDER / f"{name}.cpp"], library, []).ok
+    return str(library)
+
+
+@pytest.fixture(scope="module")
+def slow_stock(tmp_path_factory):
+    return {"LD_PRELOAD": preloadable("slow-stock", tmp_path_factory.mktemp("slow"))}
+
+
+@pytest.fixture(scope="module")
+def against_slow_stock(cli, tiny, slow_stock, tmp_path_factory):
+    """A split model, named by its last shard, with one tensor of a fork's type, in a folder with a space."""
+    folder = tmp_path_factory.mktemp("a folder")
+    shards = ggufs.split(tiny, folder, 15)
+    ggufs.with_type(shards[0], shards[0], "blk.0.attn_q.weight", 100)
+    arguments = ["--arch", "cpu", "--model", shards[-1], "--db", folder / "tuning.db", "-o", folder / "out"]
+    return cli.json("run", *arguments, "--trials", 3, env=slow_stock), arguments, folder
+
+
+@linux_only
+def test_against_a_slowed_baseline_right_kernels_are_accepted_and_built_in(against_slow_stock):
+    result, _, folder = against_slow_stock
+    assert {(p["type"], p["rows"], p["k"]) for p in result["accepted"]} >= {("q8_0", 256, 512), ("q6_K", 512, 1536)}
+    assert (result["trials"]["wrong"], result["trials"]["failed"], result["withdrawn"]) == (0, 0, [])
+    assert result["logits"]["nmse"] <= 1e-3
+    [speed] = result["end_to_end"].values()
+    assert 1 < speed["ci"][0] <= speed["ratio"] <= speed["ci"][1]
+    library = (folder / "out" / "bin" / "libggml-tuner.so").read_bytes()
+    assert all(problem["kernel"].encode() in library for problem in result["accepted"])
+    assert query(folder / "tuning.db", "SELECT count(*) FROM trials WHERE outcome = 'ok'") == [
+        (result["trials"]["ok"],)
+    ]
+    assert query(folder / "tuning.db", "PRAGMA user_version") == [(1,)]
+
+
+@linux_only
+def test_what_cannot_be_tuned_is_skipped_by_name(against_slow_stock):
+    reasons = {item["tensor"]: item["reason"] for item in against_slow_stock[0]["skipped"]}
+    assert "does not know its type" in reasons.pop("blk.0.attn_q.weight")
+    # Whether Q4_0 is repacked depends on the CPU.
+    assert all("attn_output" in name and "repacks" in reason for name, reason in reasons.items())
+
+
+@linux_only
+def test_a_second_run_reuses_the_trials_and_records(cli, against_slow_stock, slow_stock, capsys):
+    first, arguments, _ = against_slow_stock
+    second = cli.json("run", *arguments, env=slow_stock)
+    assert (second["trials"]["ok"], second["trials"]["reused"]) == (0, first["trials"]["ok"])
+    assert {p["kernel"] for p in second["accepted"]} >= {p["kernel"] for p in first["accepted"]}
+    report.run(second)
+    assert re.search(
+        r"stand-in.*q6_K 512x1536 +rows.*End to end.*95% interval.*Next: ", capsys.readouterr().out, re.DOTALL
+    )
+
+
+@linux_only
+@pytest.mark.parametrize("switch", ["on", "off"])
+def test_the_output_folder_runs_by_itself_and_logs_its_hits(against_slow_stock, tree, tiny, tmp_path, switch):
+    result = against_slow_stock[0]
+    binaries, driver = Path(result["binaries"]), tmp_path / "driver.so"
+    includes = [tree.root / "include", tree.root / "ggml" / "include"]
+    built = host_compiler().shared_library([faulty.FOLDER.with_name("decode.cpp")], driver, includes)
+    assert built.ok, built.output
+    script = (
+        "import ctypes, sys; ctypes.CDLL(sys.argv[1], ctypes.RTLD_GLOBAL); "
+        "sys.exit(ctypes.CDLL(sys.argv[2]).decode(sys.argv[3].encode(), int(sys.argv[4])))"
+    )
+    threads = result["target"].rpartition("-")[2]
+    command = [sys.executable, "-c", script, binaries / "libllama.so", driver, tiny, threads]
+    log = subprocess.run(
+        command, env={"GGML_TUNER_LOG": "1", "GGML_TUNER": switch}, capture_output=True, text=True, check=True
+    )
+    hits = set(re.findall(r"^tuner: hit \S+ (\S+) (.+)$", log.stderr, re.MULTILINE))
+    assert hits == ({(p["key"], p["kernel"]) for p in result["accepted"]} if switch == "on" else set())
+    # Another batch size is another problem.
+    assert re.search(r"^tuner: miss \S+ mul_mat-q6_K-512x1536-b3\.3-", log.stderr, re.MULTILINE)
+
+
+@linux_only
+def test_the_patch_applies_to_the_untouched_source(against_slow_stock, tree):
+    result = against_slow_stock[0]
+    subprocess.run(["git", "apply", "--check", result["patch"]], cwd=tree.root, check=True)
+    assert result["accepted"][0]["kernel"] in Path(result["patch"]).read_text()
+    assert not (tree.root / hooks.FOLDER).exists()
+
+
+@linux_only
+def test_a_config_that_breaks_the_logits_is_withdrawn(tmp_path, slow_stock, monkeypatch):
+    monkeypatch.setenv("LD_PRELOAD", slow_stock["LD_PRELOAD"])
+    with labs.with_faulty_solver("cpu"):
+        space = labs.faulty_space("cpu", tmp_path, ["wrong_in_the_model"])
+        result = run(labs.options("cpu", tmp_path, space=space)).to_json()
+    assert (result["accepted"], result["trials"]["wrong"], result["logits"]["nmse"]) == ([], 0, 0)
+    assert {item["reason"][:25] for item in result["withdrawn"]} == {"the model's logits differ"}
+    assert query(tmp_path / "tuning.db", "SELECT count(*) FROM withdrawn") == [(len(result["withdrawn"]),)]
+    entries = [json.loads(text) for (text,) in query(tmp_path / "tuning.db", "SELECT entries FROM records")]
+    assert {entry["solver"] for ranked in entries for entry in ranked} == {"stock"}
+
+
+@linux_only
+def test_a_wrong_edit_to_stock_stops_the_run(cli, tmp_path):
+    result = cli("run", "--arch", "cpu", "--db", "t.db", env={"LD_PRELOAD": preloadable("wrong-stock", tmp_path)})
+    assert (result.returncode, "Stock llama.cpp is wrong on" in result.stderr) == (1, True), result.stderr
+    assert query("t.db", "SELECT count(*) FROM records") == [(0,)]
+
+
+def test_nothing_measured_is_a_failure(tmp_path):
+    with labs.with_faulty_solver("cpu"), pytest.raises(TunerError, match=r"Nothing could be measured.*never written"):
+        run(labs.options("cpu", tmp_path, space=labs.faulty_space("cpu", tmp_path, ["writes_nothing"])))
+    assert query(tmp_path / "tuning.db", "SELECT count(*) FROM records") == [(0,)]
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="Ctrl-C cannot be sent to one process")
+def test_ctrl_c_keeps_the_trials_and_leaves_no_process(cli, tmp_path):
+    command = [*cli.command, "run", "--arch", "cpu", "--db", "t.db", "--budget", "10m"]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as tuner:
+        for line in tuner.stderr:
+            if "can be tuned" in line:
+                break
+        while tuner.poll() is None and query("t.db", "SELECT count(*) FROM trials") < [(3,)]:
+            time.sleep(0.1)
+        children = psutil.Process(tuner.pid).children(recursive=True)
+        tuner.send_signal(signal.SIGINT)
+        rest = tuner.stderr.read()
+    assert (tuner.returncode, "Interrupted" in rest, "Traceback" in rest) == (1, True, False), rest
+    assert children
+    assert psutil.wait_procs(children, timeout=5)[1] == []
+    assert query("t.db", "SELECT DISTINCT outcome FROM trials") == [("ok",)]
+
+
+def test_a_bundle_runs_with_an_empty_cache_and_no_source(cli, tree, tmp_path):
+    backend = BACKENDS["cpu"]
+    bundle.write(base.build(base.Recipe(tree, backend.toolchain(["cpu"])), backend), ["cpu"], Path("b.tar.xz"))
+    cache = tmp_path / "cache"
+    result = cli.json("run", "--arch", "cpu", "--bundle", "b.tar.xz", "--trials", 1, env={"TUNER_CACHE": str(cache)})
+    assert result["trials"]["ok"] >= len(result["problems"]) > 0
+    assert not (cache / "source").exists()
+    assert not (cache / "base").exists()
+
+    Path("cut.tar.xz").write_bytes(Path("b.tar.xz").read_bytes()[:-100_000])
+    cut = cli("run", "--arch", "cpu", "--bundle", "cut.tar.xz", env={"TUNER_CACHE": str(cache)})
+    assert (cut.returncode, "not a whole bundle" in cut.stderr) == (2, True), cut.stderr

@@ -1,0 +1,119 @@
+"""Search spaces, and the study that walks them."""
+
+import itertools
+import statistics
+
+import numpy as np
+import pytest
+
+from tuner.errors import InputError
+from tuner.problem import Problem
+from tuner.search import space
+from tuner.search.grid import MAX_ENUMERATED, Grid
+from tuner.search.study import Study
+from tuner.solvers import MMVQ
+
+SMALL = {"a": [1, 2, 3, 4], "b": [1, 2, 4, 8], "c": [0, 1]}
+
+
+@pytest.mark.parametrize("family", space.built_in())
+@pytest.mark.parametrize(
+    "problem", [Problem("q4_K", 4096, 4096), Problem("q8_0", 32, 32), Problem("q6_K", 256000, 53248)]
+)
+def test_every_built_in_space_has_candidates_for_any_shape(tree, family, problem):
+    found = space.built_in()[family]
+    for arch, solver in itertools.product(found.architectures, found.solvers_for(problem, tree)):
+        assert len(found.legal(solver, problem, tree, arch, 64)) > 0
+
+
+@pytest.mark.parametrize("family", ["turing", "hopper"])
+def test_the_first_trials_are_legal_on_a_common_shape(tree, family):
+    found = space.built_in()[family]
+    grid = found.legal(MMVQ, Problem("q4_K", 4096, 4096), tree, next(iter(found.architectures)), 132)
+    assert [config for config in found.solvers["mmvq"].first if grid.code(MMVQ.config(config)) is None] == []
+
+
+def test_a_family_or_an_exact_id_in_any_case():
+    assert space.select("SM_86") == (space.built_in()["ampere"], ["sm_86"])
+    assert space.select("Blackwell")[1] == ["sm_100", "sm_103", "sm_120", "sm_121"]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_a_file_as_windows_saves_it(tmp_path, encoding):
+    text = "extends: Hopper\r\nsolvers:\r\n  mmvq:\r\n    parameters:\r\n      nwarps: [2, 4]\r\n"
+    (tmp_path / "mine.yaml").write_bytes(text.encode(encoding))
+    mine = space.select("sm_90", tmp_path / "mine.yaml")[0].solvers["mmvq"]
+    assert mine.parameters == space.built_in()["hopper"].solvers["mmvq"].parameters | {"nwarps": [2, 4]}
+
+
+@pytest.mark.parametrize(
+    ("mmvq", "words"),
+    [
+        ("{parameters: {nwraps: [1]}}", "Did you mean nwarps?"),
+        ("{parameters: {threads_per_row: [24]}}", "has no threads_per_row=24"),
+        ("{parameters: {nwarps: []}}", "at least one value"),
+        ("{trails: 5}", "trails"),
+        ("{constraints: ['warps > 1']}", "unknown name warps"),
+        ("{constraints: ['nwarps >']}", "not an expression"),
+        ("{constraints: [\"__import__('os').mkdir('ran')\"]}", "may hold only"),
+        ("{constraints: ['9 ** 9 ** 9']}", "may hold only"),
+        ("{first: [{nwarps: 4}]}", "exactly these parameters"),
+        ("[", "cannot be read"),
+    ],
+)
+def test_a_bad_space_is_refused_with_the_cause(tmp_path, mmvq, words):
+    (tmp_path / "mine.yaml").write_text(f"extends: hopper\nsolvers:\n  mmvq: {mmvq}\n")
+    with pytest.raises(InputError) as error:
+        space.load(tmp_path / "mine.yaml")
+    assert words in str(error.value)
+    assert not (tmp_path / "ran").exists()
+
+
+def test_constraints_keep_exactly_the_legal_configs():
+    grid = Grid.constrained(SMALL, ["a * b <= limit", "c == 0 or b > a", "limit > 0"], {"limit": 8})
+    expected = [(a, b, c) for a, b, c in itertools.product(*SMALL.values()) if a * b <= 8 and (c == 0 or b > a)]
+    assert [tuple(dict(grid.config(code)).values()) for code in grid.codes] == expected
+
+
+def test_a_space_too_large_to_enumerate_is_sampled():
+    grid = Grid.constrained({name: list(range(20)) for name in "abcdefgh"}, ["a < b"], {})
+    assert 0.4 * MAX_ENUMERATED < len(grid) < 0.5 * MAX_ENUMERATED
+
+
+def test_a_small_space_is_enumerated_with_no_config_twice():
+    grid = Grid.constrained(SMALL, ["a * b <= 8"], {})
+    first, illegal, known = (
+        (("a", 2), ("b", 2), ("c", 1)),
+        (("a", 4), ("b", 8), ("c", 0)),
+        (("a", 1), ("b", 1), ("c", 0)),
+    )
+    study = Study(grid, [illegal, known, first, first], seed=0)
+    study.tell(known, 1.0)
+    asked = []
+    while batch := study.ask(5):
+        asked += batch
+        for config in batch:
+            study.tell(config, None if dict(config)["c"] else float(dict(config)["a"]))
+    assert asked[0] == first
+    assert sorted([*asked, known]) == sorted(map(grid.config, grid.codes))
+
+
+def test_the_study_beats_random_search():
+    grid = Grid.constrained({name: list(range(6)) for name in "abcdef"}, [], {})
+
+    def cost(config):
+        a, b, c, d, e, f = dict(config).values()
+        return 1 + (a - 4) ** 2 + abs(b * c - 6) + (d - e) ** 2 + f
+
+    def best(seed):
+        study, costs = Study(grid, seed=seed), []
+        for _ in range(8):
+            for config in study.ask(10):
+                costs.append(cost(config))
+                study.tell(config, costs[-1])
+        return min(costs)
+
+    at_random = [
+        min(cost(grid.config(code)) for code in np.random.default_rng(s).choice(grid.codes, 80)) for s in range(20)
+    ]
+    assert statistics.mean(map(best, range(5))) < statistics.mean(at_random) - 1
