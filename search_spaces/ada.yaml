@@ -1,3 +1,5 @@
 extends: turing
 architectures:
-  sm_89: {warp_size: 32}
+  sm_89:
+    warp_size: 32
+    limits: {waves: 12, registers: 512, register_granule: 8, blocks: 24, shared_kb: 100, block_shared_kb: 48, shared_granule: 128, reserved_shared_bytes: 1024}

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from tuner.backends import BACKENDS
-from tuner.backends.interface import Device
+from tuner.backends.interface import Device, notes
 from tuner.errors import InputError
 from tuner.search import space as spaces
 from tuner.search.space import Space
@@ -13,8 +13,7 @@ def choose(arch: str | None, index: int | None, space_file: Path | None = None) 
     """With no `arch`, the best device present, which without a GPU is the CPU."""
     if arch is None:
         everything = [device for backend in BACKENDS.values() for device in backend.devices()]
-        gpus = [device for device in everything if not BACKENDS[device.backend].on_host]
-        device = _pick(gpus or everything, index)
+        device = preferred(everything, index)
         if not space_file and not any(device.arch in space.architectures for space in spaces.built_in().values()):
             raise InputError(
                 f"There is no search space for {_label(device)}. Give one with --space, or use --arch cpu."
@@ -26,6 +25,7 @@ def choose(arch: str | None, index: int | None, space_file: Path | None = None) 
     if not (present := backend.devices()):
         raise InputError(
             f"--arch {arch} needs its device, and no {backend.device_kind} was found. "
+            f"{''.join(f'{note} ' for note in notes(backend))}"
             f"`tuner plan --arch {arch} --model MODEL` works without one; `tuner doctor` shows what is here."
         )
     matching = [device for device in present if device.arch in ids]
@@ -35,13 +35,19 @@ def choose(arch: str | None, index: int | None, space_file: Path | None = None) 
     return device, space
 
 
+def preferred(devices: list[Device], index: int | None = None) -> Device:
+    return _pick([device for device in devices if not BACKENDS[device.backend].on_host] or devices, index)
+
+
 def _pick(devices: list[Device], index: int | None) -> Device:
     if index is None:
         # An integrated GPU borrows system memory, and may report more than the card beside it.
         return min(devices, key=lambda device: (device.integrated, -device.memory_bytes))
-    for device in devices:
-        if device.index == index:
-            return device
+    numbered = [device for device in devices if device.index == index]
+    if len(numbered) > 1:
+        raise InputError(f"--device {index} could be {' or '.join(map(_label, numbered))}. Give --arch as well.")
+    if numbered:
+        return numbered[0]
     listed = "; ".join(f"{device.index}: {_label(device)}" for device in devices)
     raise InputError(f"There is no --device {index}. Present are {listed}.")
 

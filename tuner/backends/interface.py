@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Protocol
+from typing import Protocol, runtime_checkable
 
 from profiler.resources import Resources
 from tuner.backends.compiler import Compiler
@@ -58,3 +58,15 @@ class Backend(Protocol):
 
     def resources(self, compiler_output: str) -> dict[str, Resources]:
         """By mangled kernel name."""
+
+
+@runtime_checkable
+class Explaining(Protocol):
+    """A backend whose runtime has many ways to hide a device."""
+
+    def notes(self) -> list[str]:
+        """Sentences on why a device is missing, or is not what it seems."""
+
+
+def notes(backend: Backend) -> list[str]:
+    return backend.notes() if isinstance(backend, Explaining) else []

@@ -7,6 +7,7 @@ from typing import Any, Self
 import pydantic
 import yaml
 
+from profiler.occupancy import Limits
 from tuner import paths
 from tuner.backends import BACKENDS
 from tuner.errors import InputError, unknown
@@ -27,6 +28,8 @@ class Architecture(_Strict):
     warp_size: pydantic.PositiveInt
     cache_mb: pydantic.NonNegativeInt = 0
     """The last cache level, where that is larger than what the device reports."""
+    limits: Limits | None = None
+    """Without them there is no occupancy, and only spills prune."""
 
 
 class SolverSpace(_Strict):

@@ -1,0 +1,20 @@
+extends: rdna2
+architectures:
+  gfx1011:
+    warp_size: 32
+    limits: &limits {waves: 20, registers: 1024, register_granule: 8, blocks: 32, shared_kb: 128, block_shared_kb: 64, blocks_are_barriers: true}
+  gfx1012:
+    warp_size: 32
+    limits: *limits
+  gfx1010:
+    warp_size: 32
+    limits: *limits
+solvers:
+  mmvq:
+    first:
+      # Upstream: one warp, with two rows for the types of fewest bits.
+      - {nwarps: 1, threads_per_row: 32, rows_per_thread: 1, slices: 1, unroll: 1, split_k: 1, blocks_per_cu: 0, prefetch: 0, inline_quantize: 0, early_launch: 0}
+      - {nwarps: 1, threads_per_row: 32, rows_per_thread: 2, slices: 1, unroll: 1, split_k: 1, blocks_per_cu: 0, prefetch: 0, inline_quantize: 0, early_launch: 0}
+      - {nwarps: 4, threads_per_row: 128, rows_per_thread: 1, slices: 1, unroll: 1, split_k: 1, blocks_per_cu: 0, prefetch: 0, inline_quantize: 0, early_launch: 0}
+      # Several rows to a block, which upstream does not try here.
+      - {nwarps: 4, threads_per_row: 32, rows_per_thread: 2, slices: 2, unroll: 1, split_k: 1, blocks_per_cu: 0, prefetch: 0, inline_quantize: 0, early_launch: 0}

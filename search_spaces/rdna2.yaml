@@ -1,0 +1,41 @@
+extends: turing
+backend: hip
+# cache_mb is the largest Infinity Cache that a card with that id has. The runtime reports only L2.
+architectures:
+  gfx1031:
+    warp_size: 32
+    cache_mb: 96
+    limits: &limits {waves: 16, registers: 1024, register_granule: 16, blocks: 32, shared_kb: 128, block_shared_kb: 64, blocks_are_barriers: true}
+  gfx1032:
+    warp_size: 32
+    cache_mb: 32
+    limits: *limits
+  gfx1033:
+    warp_size: 32
+    limits: *limits
+  gfx1034:
+    warp_size: 32
+    cache_mb: 32
+    limits: *limits
+  gfx1035:
+    warp_size: 32
+    limits: *limits
+  gfx1036:
+    warp_size: 32
+    limits: *limits
+  gfx1030:
+    warp_size: 32
+    cache_mb: 128
+    limits: *limits
+solvers:
+  mmvq:
+    # The kernel has neither on AMD GPUs.
+    parameters:
+      prefetch: [0]
+      early_launch: [0]
+    first:
+      # Upstream.
+      - {nwarps: 1, threads_per_row: 32, rows_per_thread: 1, slices: 1, unroll: 1, split_k: 1, blocks_per_cu: 0, prefetch: 0, inline_quantize: 0, early_launch: 0}
+      - {nwarps: 2, threads_per_row: 64, rows_per_thread: 1, slices: 1, unroll: 1, split_k: 1, blocks_per_cu: 0, prefetch: 0, inline_quantize: 0, early_launch: 0}
+      # Several rows to a block, which upstream does not try here.
+      - {nwarps: 4, threads_per_row: 32, rows_per_thread: 2, slices: 2, unroll: 1, split_k: 1, blocks_per_cu: 0, prefetch: 0, inline_quantize: 0, early_launch: 0}

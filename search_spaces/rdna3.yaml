@@ -1,0 +1,26 @@
+extends: rdna2
+architectures:
+  gfx1102:
+    warp_size: 32
+    cache_mb: 32
+    limits: &small {waves: 16, registers: 1024, register_granule: 16, blocks: 32, shared_kb: 128, block_shared_kb: 64, blocks_are_barriers: true}
+  gfx1103:
+    warp_size: 32
+    limits: *small
+  gfx1101:
+    warp_size: 32
+    cache_mb: 64
+    limits: &large {waves: 16, registers: 1536, register_granule: 24, blocks: 32, shared_kb: 128, block_shared_kb: 64, blocks_are_barriers: true}
+  gfx1100:
+    warp_size: 32
+    cache_mb: 96
+    limits: *large
+solvers:
+  mmvq:
+    first:
+      # Upstream, by type. One warp won for Q4_K (llama.cpp pull request 23528), and two for Q6_K (23349).
+      - {nwarps: 8, threads_per_row: 256, rows_per_thread: 1, slices: 1, unroll: 1, split_k: 1, blocks_per_cu: 0, prefetch: 0, inline_quantize: 0, early_launch: 0}
+      - {nwarps: 1, threads_per_row: 32, rows_per_thread: 1, slices: 1, unroll: 1, split_k: 1, blocks_per_cu: 0, prefetch: 0, inline_quantize: 0, early_launch: 0}
+      - {nwarps: 2, threads_per_row: 64, rows_per_thread: 1, slices: 1, unroll: 1, split_k: 1, blocks_per_cu: 0, prefetch: 0, inline_quantize: 0, early_launch: 0}
+      # Several rows to a block, which upstream does not try here.
+      - {nwarps: 4, threads_per_row: 32, rows_per_thread: 2, slices: 2, unroll: 1, split_k: 1, blocks_per_cu: 0, prefetch: 0, inline_quantize: 0, early_launch: 0}
