@@ -69,8 +69,11 @@ def main() -> None:
     for name in options.stand_ins:
         result = tune(name, options.out / name, ["--bundle", options.bundle] if options.bundle else [])
         tuned, model = Path(result["binaries"]), resolve.resolve(f"synth:{name}").file().path
-        arms = {"unpatched": (options.unpatched.resolve(), {}), "tuned": (tuned, {})}
-        turns = arms | {"empty table": (tuned, {"GGML_TUNER": "off"})}
+        turns = {
+            "unpatched": (options.unpatched.resolve(), {}),
+            "tuned": (tuned, {}),
+            "empty table": (tuned, {"GGML_TUNER": "off"}),
+        }
         result["llama_bench"] = {arm: [] for arm in turns}
         for _ in range(options.rounds):
             for arm, (binaries, env) in turns.items():

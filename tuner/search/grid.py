@@ -93,7 +93,7 @@ class Grid:
         return np.stack(np.unravel_index(codes, self.shape), axis=1)
 
     def config(self, code: int) -> Config:
-        places = np.unravel_index(code, self.shape)
+        places = map(int, np.unravel_index(code, self.shape))
         return tuple((name, values[at]) for (name, values), at in zip(self.parameters.items(), places, strict=True))
 
     def code(self, config: Config) -> int | None:

@@ -35,6 +35,7 @@ def main() -> None:
             os.add_dll_directory(folder)
 
     bench = None
+    reply: object
     while sys.stdin.buffer.peek(1):  # type: ignore[union-attr]
         name, arguments = pickle.load(sys.stdin.buffer)
         try:
