@@ -13,9 +13,10 @@ from tuner import duration, progress, report
 from tuner import plan as planning
 from tuner import prepare as preparing
 from tuner import run as running
-from tuner.errors import TunerError
+from tuner.errors import InputError, TunerError
 from tuner.model import standins
 from tuner.model import synth as synthesis
+from tuner.self_test import steps as self_testing
 from tuner.start import Options
 
 app = typer.Typer(
@@ -25,9 +26,10 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 
-_ARCH = "A family (hopper, cpu) or an exact id (sm_90)."
+_ARCH = "A family (rdna4, hopper, cpu) or an exact id (gfx1201, sm_90)."
 _MODEL = "A GGUF file, hf:OWNER/REPO/FILE or synth:NAME."
 Arch = Annotated[str | None, typer.Option(help=f"{_ARCH} Default: what is detected.")]
+DeviceNumber = Annotated[int | None, typer.Option(help="The device's number in `tuner doctor`.")]
 LlamaCpp = Annotated[Path | None, typer.Option(help="Your llama.cpp source tree, which is only read.")]
 SpaceFile = Annotated[Path | None, typer.Option(help="A search-space file to use in place of the built-in one.")]
 Cmake = Annotated[list[str] | None, typer.Option(help="A CMake option for llama.cpp, like -DGGML_LTO=ON. Repeatable.")]
@@ -59,7 +61,7 @@ def run(
     min_gain: Annotated[float, typer.Option(min=0, max=1000, help="The least gain to accept, in percent.")] = 5,
     db: Annotated[Path | None, typer.Option(help="The database. Default: one in your user data folder.")] = None,
     output: Annotated[Path, typer.Option("--output", "-o", help="The folder for the tuned build.")] = Path("tuned"),
-    device: Annotated[int | None, typer.Option(help="The device's number in `tuner doctor`.")] = None,
+    device: DeviceNumber = None,
     bundle: Annotated[Path | None, typer.Option(help="A base that `tuner prepare` has built.")] = None,
     space: SpaceFile = None,
     cmake: Cmake = None,
@@ -98,10 +100,13 @@ def plan(
     arch: Arch = None,
     llama_cpp: LlamaCpp = None,
     space: SpaceFile = None,
+    compile_kernels: Annotated[
+        bool, typer.Option("--compile", help="Compile some candidates, and show their resources and occupancy.")
+    ] = False,
     as_json: Json = False,
 ) -> None:
     """Show what would be tuned. Needs no GPU."""
-    _show(planning.plan(model, arch, llama_cpp, space), as_json, report.plan)
+    _show(planning.plan(model, arch, llama_cpp, space, compile_kernels), as_json, report.plan)
 
 
 @app.command()
@@ -128,9 +133,24 @@ def synth(
 
 
 @app.command()
-def doctor(llama_cpp: LlamaCpp = None, as_json: Json = False) -> None:
+def doctor(
+    llama_cpp: LlamaCpp = None,
+    self_test: Annotated[
+        bool, typer.Option("--self-test", help="Also run one right and one wrong kernel, and write a report.")
+    ] = False,
+    arch: Arch = None,
+    device: DeviceNumber = None,
+    output: Annotated[
+        Path | None, typer.Option("--output", "-o", help="The report to write. Default: tuner-self-test.json.")
+    ] = None,
+    as_json: Json = False,
+) -> None:
     """Show the devices and toolchains, and how to get what is missing."""
+    if not self_test and (arch, device, output) != (None, None, None):
+        raise InputError("--arch, --device and -o apply only with --self-test.")
     result = doctoring.examine(llama_cpp)
+    if self_test:
+        result = self_testing.run(result, arch, device, llama_cpp, output or Path("tuner-self-test.json"))
     _show(result, as_json, report.doctor)
     raise typer.Exit(0 if result["ok"] else 1)
 

@@ -8,9 +8,9 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from tuner import database, paths
+from tuner import database, hardware, paths
 from tuner.backends import BACKENDS
-from tuner.backends.interface import Backend
+from tuner.backends.interface import Backend, Device, notes
 from tuner.build import base, harness
 from tuner.errors import TunerError
 from tuner.search import space as spaces
@@ -28,23 +28,17 @@ class Check:
 
 def examine(llama_cpp: Path | None) -> dict[str, Any]:
     tree = Tree.at(llama_cpp) if llama_cpp else None
-    checks, devices = [], []
-    for backend in BACKENDS.values():
-        present = backend.devices()
-        for device in present:
-            devices.append(
-                {name: getattr(device, name) for name in ("backend", "index", "name", "arch", "compute_units")}
-            )
-            family = next(
-                (space.family for space in spaces.built_in().values() if device.arch in space.architectures), None
-            )
-            size = f"{device.compute_units} compute units, {device.memory_bytes / 2**30:.1f} GiB, {device.driver}"
-            advice = f"--arch {family}" if family else "It has no search space: write one, and give it with --space."
-            detail = f"{device.name} ({device.arch}{', integrated' * device.integrated}), {size}. {advice}"
-            checks.append(Check(f"{backend.name} device {device.index}", "ok" if family else "problem", detail))
-        if not present:
-            checks.append(Check(f"{backend.name} device", "note", f"No {backend.device_kind} was found."))
-        checks.append(_attempt(f"{backend.name} toolchain", partial(_toolchain, backend), needed=bool(present)))
+    found = {backend: backend.devices() for backend in BACKENDS.values()}
+    everything = [device for present in found.values() for device in present]
+    # An integrated GPU beside the card that will be tuned needs neither a toolchain nor a search space.
+    chosen, checks = hardware.preferred(everything), []
+    for backend, present in found.items():
+        checks += [_device(device, device is chosen) for device in present]
+        remarks = [*([] if present else [f"No {backend.device_kind} was found."]), *notes(backend)]
+        if remarks:
+            checks.append(Check(f"{backend.name} device", "note", " ".join(remarks)))
+        needed = backend.on_host or chosen in present
+        checks.append(_attempt(f"{backend.name} toolchain", partial(_toolchain, backend, present), needed))
     checks.append(_attempt("Python headers", lambda: str(harness.python_headers())))
     checks.append(_attempt("database", _database))
     checks.append(Check("cache", "ok", str(paths.cache())))
@@ -52,6 +46,8 @@ def examine(llama_cpp: Path | None) -> dict[str, Any]:
         checks.append(_attempt("llama.cpp", lambda: f"{len(hooks.hooked_files(tree))} files would be hooked or added"))
         checks += [_cpu_features(cache) for cache in sorted(tree.root.glob("*/CMakeCache.txt"))]
     ok = all(check.status != "problem" for check in checks)
+    shown = ("backend", "index", "name", "arch", "compute_units", "integrated")
+    devices = [{name: getattr(device, name) for name in shown} | {"default": device is chosen} for device in everything]
     return {"ok": ok, "devices": devices, "checks": [asdict(check) for check in checks]}
 
 
@@ -62,10 +58,20 @@ def _attempt(name: str, probe: Callable[[], str], needed: bool = True) -> Check:
         return Check(name, "problem" if needed else "note", str(error))
 
 
-def _toolchain(backend: Backend) -> str:
-    arch = next(
-        next(iter(space.architectures)) for space in spaces.built_in().values() if space.backend == backend.name
-    )
+def _device(device: Device, chosen: bool) -> Check:
+    family = next((space.family for space in spaces.built_in().values() if device.arch in space.architectures), None)
+    size = f"{device.compute_units} compute units, {device.memory_bytes / 2**30:.1f} GiB, {device.driver}"
+    advice = f"--arch {family}" if family else "It has no search space: write one, and give it with --space."
+    detail = f"{device.name} ({device.arch}{', integrated' * device.integrated}), {size}. {advice}"
+    status = "ok" if family else "problem" if chosen else "note"
+    return Check(f"{device.backend} device {device.index}", status, detail + " (the default)" * chosen)
+
+
+def _toolchain(backend: Backend, present: list[Device]) -> str:
+    known = [
+        arch for space in spaces.built_in().values() if space.backend == backend.name for arch in space.architectures
+    ]
+    arch = hardware.preferred(present).arch if present else known[0]
     compiler = backend.toolchain([arch]).kernels
     return f"{compiler.version} at {compiler.program}"
 

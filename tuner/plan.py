@@ -1,36 +1,57 @@
 """What a run would tune, from the model's header. It needs no device, and times nothing."""
 
 import dataclasses
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from tuner import hardware
+import numpy as np
+
+from tuner import hardware, progress
 from tuner.backends import BACKENDS
+from tuner.build import fitness
+from tuner.build.candidates import Builder, Compiled, Refused
+from tuner.errors import TunerError
 from tuner.model import estimate, resolve
+from tuner.problem import Problem
 from tuner.result import problem_json
 from tuner.search import space as spaces
+from tuner.search.grid import Grid
+from tuner.search.space import Architecture
+from tuner.solvers import Config, Kernel
 from tuner.source import default
 
 # Without the device, constraints that ask for its size get that of a mid-range card.
 _ASSUMED_COMPUTE_UNITS = 64
+_COMPILED_PER_PROBLEM = 8
+_FIGURES = ("registers", "shared_bytes", "scratch_bytes", "waves_per_simd", "resident_blocks")
 
 
-def plan(model_name: str, arch: str | None, llama_cpp: Path | None, space_file: Path | None) -> dict[str, Any]:
+def plan(
+    model_name: str, arch: str | None, llama_cpp: Path | None, space_file: Path | None, compile_kernels: bool = False
+) -> dict[str, Any]:
     model = resolve.resolve(model_name)
     space, ids = spaces.select(arch or hardware.choose(None, None, space_file)[0].arch, space_file)
-    backend, exact = BACKENDS[space.backend], ids[-1]
-    units = next((device.compute_units for device in backend.devices() if device.arch == exact), _ASSUMED_COMPUTE_UNITS)
+    backend = BACKENDS[space.backend]
+    exact, units = ids[-1], _ASSUMED_COMPUTE_UNITS
+    if present := [device for device in backend.devices() if device.arch in ids]:
+        device = hardware.preferred(present)
+        exact, units = device.arch, device.compute_units
+    toolchain = backend.toolchain([exact]) if compile_kernels else None
     tree = default.tree(llama_cpp)
 
     found, skipped = estimate.problems(model, tree, fused=not backend.on_host)
-    problems = []
+    problems, selected = [], []
     for problem, tensors in sorted(found.items(), key=lambda item: -item[0].rows * item[0].k * len(item[1])):
         if not (solvers := space.solvers_for(problem, tree)):
             skipped += [estimate.Skipped(tensor, estimate.no_solver(problem)) for tensor in tensors]
             continue
-        candidates = sum(len(space.legal(solver, problem, tree, exact, units)) for solver in solvers)
-        problems.append(problem_json(problem) | {"calls": len(tensors), "candidates": candidates})
-    return {
+        grids = {solver: space.legal(solver, problem, tree, exact, units) for solver in solvers}
+        problems.append(problem_json(problem) | {"calls": len(tensors), "candidates": sum(map(len, grids.values()))})
+        for solver, grid in grids.items() if toolchain else ():
+            first = [solver.config(values) for values in space.solvers[solver.name].first]
+            selected += [(problem, solver.kernel(problem, config)) for config in _selection(grid, first)]
+    result = {
         "arch": exact,
         "family": space.family,
         "model": model.name,
@@ -38,3 +59,42 @@ def plan(model_name: str, arch: str | None, llama_cpp: Path | None, space_file: 
         "problems": problems,
         "skipped": [dataclasses.asdict(item) for item in skipped],
     }
+    if not toolchain:
+        return result
+    architecture = space.architectures[exact]
+    builder = Builder(tree, backend, toolchain.kernels, architecture.warp_size)
+    return result | {
+        "compiler": toolchain.kernels.version,
+        "selection": f"up to {_COMPILED_PER_PROBLEM} configs per problem: its first trials, then a fixed random sample",
+        "kernels": _compiled(builder, architecture, selected),
+    }
+
+
+def _selection(grid: Grid, first: Sequence[Config]) -> list[Config]:
+    # One order for every problem, so that those of one type share most of their kernels.
+    order = np.random.default_rng(0).integers(2**62, size=1 << 16)[grid.codes % (1 << 16)].argsort(kind="stable")
+    sample = [grid.config(int(code)) for code in grid.codes[order[:_COMPILED_PER_PROBLEM]]]
+    legal = [config for config in first if grid.code(config) is not None]
+    return list(dict.fromkeys([*legal, *sample]))[:_COMPILED_PER_PROBLEM]
+
+
+def _compiled(
+    builder: Builder, architecture: Architecture, selected: Sequence[tuple[Problem, Kernel]]
+) -> list[dict[str, Any]]:
+    kernels = list(dict.fromkeys(kernel for _, kernel in selected))
+    with progress.task(f"Compiling {len(kernels)} kernels"):
+        built = builder.build(kernels)
+    refused = [result for result in built.values() if isinstance(result, Refused)]
+    if refused and len(refused) == len(built):
+        raise TunerError(f"No candidate compiles; `tuner doctor` may say why.\n{refused[0].complaint}")
+
+    rows = []
+    for problem, kernel in selected:
+        result, needs, unfit = built[kernel], None, None
+        if not isinstance(result, Compiled):
+            unfit = f"it does not compile: {result.complaint}"
+        elif result.resources:
+            needs, unfit = fitness.assess(kernel, result.resources, problem, architecture)
+        row = {"problem": problem.key, "solver": kernel.solver.name, "config": dict(kernel.config)}
+        rows.append(row | {name: getattr(needs, name, None) for name in _FIGURES} | {"pruned": unfit})
+    return rows

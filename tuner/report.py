@@ -1,5 +1,6 @@
 """Each command's JSON, for people."""
 
+import itertools
 import sys
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -86,6 +87,28 @@ def plan(result: Json) -> None:
     rows = [(Problem.parse(p["key"]), p["batch"], p["calls"], f"{p['candidates']:,}") for p in result["problems"]]
     _table(["Problem"], ["Batch", "Calls", "Candidates"], rows)
     _skipped(result)
+    if "kernels" in result:
+        _line(f"Compiled with {result['compiler']}, {result['selection']}. Nothing was run.")
+        for key, kernels in itertools.groupby(result["kernels"], lambda kernel: kernel["problem"]):
+            _kernels(Problem.parse(key), list(kernels))
+
+
+def _kernels(problem: Problem, kernels: list[Json]) -> None:
+    figures = {
+        "Registers": "registers",
+        "Shared bytes": "shared_bytes",
+        "Scratch bytes": "scratch_bytes",
+        "Waves/SIMD": "waves_per_simd",
+    }
+    rows = [
+        (
+            " ".join(f"{name}={value}" for name, value in kernel["config"].items())
+            + (f"\nPruned: {kernel['pruned']}" if kernel["pruned"] else ""),
+            *("" if kernel[name] is None else kernel[name] for name in figures.values()),
+        )
+        for kernel in kernels
+    ]
+    _table([str(problem)], figures, rows)
 
 
 def prepare(result: Json) -> None:
@@ -99,3 +122,5 @@ def synth(result: Json) -> None:
 
 def doctor(result: Json) -> None:
     _table(["Check", "Status", "Detail"], [], [(c["name"], c["status"], c["detail"]) for c in result["checks"]])
+    if "report" in result:
+        _line(f"Wrote {result['report']}, which you can attach to a bug report. It holds paths from this machine.")

@@ -25,10 +25,11 @@ extern "C" void launch(float * x) { probe<<<1, 1>>>(x); }
 
 def toolchain(archs: Sequence[str]) -> Toolchain:
     rocm = _installation()
-    clang, root = _clang(rocm), rocm.root.as_posix()
+    clang, root, folders = _clang(rocm), rocm.root.as_posix(), rocm.library_folders()
     # /usr is searched anyway, and naming it would put its headers ahead of the C++ library's.
     common = [] if root == "/usr" else [f"--rocm-path={root}"]
-    env = {"ROCM_PATH": root, "HIP_PATH": root, "HIP_PLATFORM": "amd"}
+    # Newer compilers leave device code out of their preprocessed output, so ccache must not go by that.
+    env = {"ROCM_PATH": root, "HIP_PATH": root, "HIP_PLATFORM": "amd", "CCACHE_DEPEND": "1"}
     # pip's ROCm keeps the device libraries where clang does not look.
     if (bitcode := rocm.root / "lib/llvm/amdgcn/bitcode").is_dir() and not os.environ.get("HIP_DEVICE_LIB_PATH"):
         env["HIP_DEVICE_LIB_PATH"] = bitcode.as_posix()
@@ -45,10 +46,11 @@ def toolchain(archs: Sequence[str]) -> Toolchain:
         options += [f"-DCMAKE_CXX_FLAGS={define}" for define in defines]
     else:
         host = host_compiler()
+        # clang looks for the runtime only in lib. If it cannot link, CMake goes on without knowing the compiler.
+        env["LIBRARY_PATH"] = os.pathsep.join(filter(None, [*map(str, folders), os.environ.get("LIBRARY_PATH")]))
         options += [f"-DCMAKE_HIP_COMPILER={clang.as_posix()}", f"-DCMAKE_HIP_COMPILER_ROCM_ROOT={root}"]
         options.append(f"-DCMAKE_HIP_FLAGS={process.quoted([*common, *defines])}")
 
-    folders = rocm.library_folders()
     system_flags, system_link = platform_flags(msvc_abi=on_windows())
     flags = (
         *("-std=c++17", "-O3", "-DNDEBUG", "-DGGML_USE_HIP", "-Rpass-analysis=kernel-resource-usage"),
