@@ -9,6 +9,7 @@ import subprocess
 import sys
 import tempfile
 import threading
+import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -22,10 +23,13 @@ P = ParamSpec("P")
 R = TypeVar("R")
 
 SET_UP_SECONDS = 900.0
+RESET_SECONDS = 30.0
 _KILLED_BY_THE_SYSTEM = -9
-_OUT_OF_MEMORY = re.compile(r"out of memory|bad_alloc|cannot allocate memory", re.IGNORECASE)
+_OUT_OF_MEMORY = re.compile(r"out of memory|bad_alloc|cannot allocate memory|ERROR_OUT_OF_RESOURCES", re.IGNORECASE)
 _DEVICE_LOST = re.compile(
-    r"launch timed out|GPU Hang|device (?:is |was )?(?:lost|removed)|no \w+-capable device|ECC error",
+    r"launch timed out|GPU Hang|device (?:is |was )?(?:lost|removed)|no \w+-capable device|ECC error"
+    # Under CUDA, a launch failure is the kernel's own fault.
+    r"|HW Exception by GPU|ROCm error: unspecified launch failure",
     re.IGNORECASE,
 )
 
@@ -59,6 +63,9 @@ class Setup:
 class Worker:
     """Starts on the first call, and again on the first call after it has died."""
 
+    _resetting_until = 0.0
+    """After any worker's death the driver may be resetting the device, and a start that fails is tried again."""
+
     def __init__(self, setup: Setup) -> None:
         self.setup = setup
         self._child: subprocess.Popen[bytes] | None = None
@@ -73,9 +80,18 @@ class Worker:
         self, timeout: float, method: Callable[Concatenate[Bench, P], R], /, *args: P.args, **kwargs: P.kwargs
     ) -> R:
         assert not kwargs
-        if not self._child:
-            self._start()
-        result: R = self._exchange(method.__name__, args, timeout)
+        while not self._child:
+            try:
+                self._start()
+            except MachineFault:
+                if time.monotonic() > Worker._resetting_until:
+                    raise
+                time.sleep(1)
+        try:
+            result: R = self._exchange(method.__name__, args, timeout)
+        except (Died, DeviceLost):
+            Worker._resetting_until = time.monotonic() + RESET_SECONDS
+            raise
         return result
 
     def finish(self) -> None:
