@@ -9,7 +9,7 @@ import labs
 import pytest
 
 from tuner import start
-from tuner.problem import Problem
+from tuner.problem import OPERANDS, Problem
 from tuner.records import Outcome
 from tuner.solvers import MMVQ
 from tuner.worker.bench import Bench
@@ -65,13 +65,13 @@ def faults(lab, problems):
 
 def test_every_type_is_right_at_an_odd_row_count_and_k(lab):
     types = lab.builder.tree.mmvq_types
-    assert faults(lab, [Problem(name, 259, 7 * max(weights.block_size, 96)) for name, weights in types.items()]) == []
+    assert faults(lab, [Problem(name, 259, 7 * max(weights.block_size, 128) + weights.block_size % 128) for name, weights in types.items()]) == []
 
 
 def test_every_fusion_is_right(lab):
     problems = [Problem("q4_K", 1031, 2816, glu=glu, operands=operands) for glu, operands in FUSIONS]
-    problems.append(Problem("nvfp4", 259, 1088, operands=("bias", "scale")))
-    problems.append(Problem("nvfp4", 259, 1088, glu="SWIGLU", operands=("gate", "scale", "gate_scale")))
+    problems.append(Problem("nvfp4", 259, 1088, operands=("scale",)))
+    problems.append(Problem("nvfp4", 259, 1088, glu="SWIGLU", operands=OPERANDS[:5]))
     assert faults(lab, problems) == []
 
 
