@@ -14,20 +14,21 @@ from pathlib import Path
 
 from tuner import process
 
-OPS = "MUL_MAT,MUL_MAT_ADD,MUL_MAT_FUSION,MUL_MAT_VEC_FUSION"
+OPS = "MUL_MAT,MUL_MAT_ID,MUL_MAT_ADD,MUL_MAT_FUSION,MUL_MAT_ID_FUSION,MUL_MAT_ID_SHARED"
 
 
 def main() -> int:
     result = json.loads(Path(sys.argv[1]).read_bytes())
     binaries, accepted = Path(result["binaries"]), result["accepted"]
-    # GGML_TUNER_FORCE=N picks the Nth of the configs that can serve a case, so N goes round the largest group.
-    groups = Counter((problem["type"], "gate" in problem["operands"]) for problem in accepted)
+    # GGML_TUNER_FORCE=N picks the Nth of the kernels that can serve a case, so N goes round all of an op and type.
+    groups = Counter((type_name, op) for type_name, op, _ in {(p["type"], p["op"], p["kernel"]) for p in accepted})
     on_cpu = result["target"].startswith("cpu")
     dispatches: Counter[str] = Counter()
     failed = False
     for turn in range(max(groups.values())):
         types = "|".join({name for (name, _), count in groups.items() if count > turn})
-        command = [binaries / "test-backend-ops", "-o", OPS, "-p", f"type(_a)?=({types}),", *(["-b", "CPU"] * on_cpu)]
+        command = [binaries / "test-backend-ops", "-o", OPS, "-p", f"type(_a)?=({types}),"]
+        command += ["-b", "CPU"] if on_cpu else ["-j", str(max(process.usable_cores() // 2, 1))]
         env = {**os.environ, **process.library_path([binaries]), "GGML_TUNER_FORCE": str(turn), "GGML_TUNER_LOG": "1"}
         run = subprocess.run(list(map(str, command)), env=env, capture_output=True, text=True)
         passed = ", ".join(re.findall(r"\d+/\d+ tests passed", run.stdout))

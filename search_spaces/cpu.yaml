@@ -7,12 +7,16 @@ solvers:
     parameters:
       mapping: [0, 1, 2]
       chunk_rows: [4, 16, 64, 256]
+      tile_columns: [1, 4, 16, 64]
       tile_k: [0, 1024, 4096]
       prefetch_rows: [0, 1, 2, 4, 8]
       private_input: [0, 1]
     constraints:
       - tile_k < k
+      - (tile_columns == 1) == (columns == 1)
+      - private_input == 0 or batch <= 8
       - chunk_rows == 4 or chunk_rows * compute_units <= rows
     first:
-      - {mapping: 2, chunk_rows: 64, tile_k: 0, prefetch_rows: 2, private_input: 0}
-      - {mapping: 0, chunk_rows: 16, tile_k: 0, prefetch_rows: 4, private_input: 1}
+      - {mapping: 2, chunk_rows: 64, tile_columns: 1, tile_k: 0, prefetch_rows: 2, private_input: 0}
+      - {mapping: 0, chunk_rows: 16, tile_columns: 1, tile_k: 0, prefetch_rows: 4, private_input: 1}
+      - {mapping: 2, chunk_rows: 16, tile_columns: 16, tile_k: 0, prefetch_rows: 0, private_input: 0}

@@ -39,3 +39,25 @@ solvers:
       - {nwarps: 2, threads_per_row: 64, rows_per_thread: 1, slices: 1, unroll: 1, split_k: 1, blocks_per_cu: 0, prefetch: 0, inline_quantize: 0, early_launch: 0}
       # Several rows to a block, which upstream does not try here.
       - {nwarps: 4, threads_per_row: 32, rows_per_thread: 2, slices: 2, unroll: 1, split_k: 1, blocks_per_cu: 0, prefetch: 0, inline_quantize: 0, early_launch: 0}
+  mmq:
+    trials: 32
+    parameters:
+      nwarps: [4, 8]
+      tile_rows: [32, 64, 128]
+      tile_columns: [8, 16, 24, 32, 48, 64, 96, 128]
+      occupancy: [1, 2, 4]
+      stream_k: [0, 1, 2]
+      fuse_gate: [0]
+    constraints:
+      # Without matrix instructions each thread keeps its sums in registers, and the warps share the columns.
+      - tile_columns % nwarps == 0 and tile_rows * tile_columns <= 64 * nwarps * warp_size
+      # Tiles are loaded four or eight rows to a warp.
+      - tile_rows >= 16 * nwarps
+      - stream_k <= occupancy
+      - min(columns, 64) / 2 <= tile_columns <= max(2 * columns, 16)
+    first:
+      # Upstream, then half its tile height.
+      - {nwarps: 8, tile_rows: 128, tile_columns: 64, occupancy: 2, stream_k: 0, fuse_gate: 0}
+      - {nwarps: 8, tile_rows: 128, tile_columns: 32, occupancy: 2, stream_k: 0, fuse_gate: 0}
+      - {nwarps: 4, tile_rows: 64, tile_columns: 64, occupancy: 2, stream_k: 0, fuse_gate: 0}
+      - {nwarps: 4, tile_rows: 64, tile_columns: 32, occupancy: 2, stream_k: 0, fuse_gate: 0}

@@ -1,4 +1,4 @@
-extends: rdna2
+extends: rdna3
 architectures:
   gfx1200:
     warp_size: 32
@@ -19,3 +19,9 @@ solvers:
       - {nwarps: 4, threads_per_row: 128, rows_per_thread: 1, slices: 1, unroll: 1, split_k: 1, blocks_per_cu: 0, prefetch: 0, inline_quantize: 0, early_launch: 0}
       # Several rows to a block, which upstream does not try here.
       - {nwarps: 4, threads_per_row: 32, rows_per_thread: 2, slices: 2, unroll: 1, split_k: 1, blocks_per_cu: 0, prefetch: 0, inline_quantize: 0, early_launch: 0}
+  mmq:
+    first:
+      - {nwarps: 8, tile_rows: 128, tile_columns: 128, occupancy: 2, stream_k: 0, fuse_gate: 0}
+      - {nwarps: 4, tile_rows: 64, tile_columns: 64, occupancy: 2, stream_k: 0, fuse_gate: 0}
+      - {nwarps: 4, tile_rows: 64, tile_columns: 32, occupancy: 2, stream_k: 0, fuse_gate: 0}
+      - {nwarps: 4, tile_rows: 64, tile_columns: 128, occupancy: 2, stream_k: 0, fuse_gate: 0}

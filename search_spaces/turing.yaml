@@ -21,18 +21,59 @@ solvers:
       - threads_per_row <= nwarps * warp_size
       - slices <= calls_per_block
       # A longer loop body only spills, and is slow to compile.
-      - rows_per_thread * slices * unroll * matrices <= 16
+      - rows_per_thread * slices * unroll * max(matrices, batch if experts == 0 else 1) <= 16
       # Most threads have work, on every unrolled step.
       - 2 * threads_per_row * slices * unroll * split_k <= 3 * max(calls_per_block * k / block_size, 8)
       # Splitting k across blocks costs a kernel, which pays only if rows alone leave the device idle.
-      - split_k == 1 or rows <= 16 * compute_units
+      - split_k == 1 or (rows <= 16 * compute_units and batch == 1 and experts == 0)
       # A capped grid is resident all at once, and is still wide enough to cover the memory's latency.
       - blocks_per_cu == 0 or 8 <= blocks_per_cu * nwarps <= 64
       # With one block per tile there is no later tile to prefetch.
       - blocks_per_cu > 0 or prefetch <= 1
       # Every block quantizes for itself, so there must be few of them, and the result must fit in shared memory.
-      - inline_quantize == 0 or (blocks_per_cu > 0 and k / split_k <= 32768)
+      - inline_quantize == 0 or (blocks_per_cu > 0 and k * (batch if experts == 0 else 1) / split_k <= 32768)
     first:
       - {nwarps: 4, threads_per_row: 128, rows_per_thread: 2, slices: 1, unroll: 1, split_k: 1, blocks_per_cu: 0, prefetch: 0, inline_quantize: 0, early_launch: 0}
       - {nwarps: 4, threads_per_row: 64, rows_per_thread: 2, slices: 1, unroll: 2, split_k: 1, blocks_per_cu: 0, prefetch: 0, inline_quantize: 0, early_launch: 0}
       - {nwarps: 8, threads_per_row: 32, rows_per_thread: 2, slices: 2, unroll: 2, split_k: 1, blocks_per_cu: 4, prefetch: 0, inline_quantize: 1, early_launch: 0}
+  mmq:
+    # Few: each takes as long to compile as dozens of mmvq's, and upstream's own values were tuned on NVIDIA cards.
+    trials: 4
+    parameters:
+      nwarps: [2, 4, 8]
+      tile_rows: [32, 64, 128]
+      tile_columns: [8, 16, 32, 48, 64, 96, 128]
+      occupancy: [1, 2, 4]
+      stream_k: [0, 1, 2]
+      fuse_gate: [0, 1]
+    constraints:
+      # With tensor cores, a warp covers 16 rows.
+      - tile_rows == 16 * nwarps
+      - fuse_gate == 0 or (matrices == 2 and stream_k == 0 and rows % 128 == 0)
+      - stream_k <= occupancy and occupancy * nwarps <= 16
+      # Tiles are neither mostly empty nor needlessly many.
+      - min(columns, 128) / 2 <= tile_columns <= max(2 * columns, 16)
+    first:
+      - {nwarps: 8, tile_rows: 128, tile_columns: 128, occupancy: 1, stream_k: 0, fuse_gate: 0}
+      - {nwarps: 4, tile_rows: 64, tile_columns: 128, occupancy: 2, stream_k: 2, fuse_gate: 0}
+      - {nwarps: 4, tile_rows: 64, tile_columns: 64, occupancy: 2, stream_k: 0, fuse_gate: 1}
+      - {nwarps: 4, tile_rows: 64, tile_columns: 64, occupancy: 2, stream_k: 0, fuse_gate: 0}
+      - {nwarps: 8, tile_rows: 128, tile_columns: 64, occupancy: 2, stream_k: 0, fuse_gate: 0}
+      - {nwarps: 8, tile_rows: 128, tile_columns: 32, occupancy: 2, stream_k: 0, fuse_gate: 1}
+      - {nwarps: 8, tile_rows: 128, tile_columns: 32, occupancy: 2, stream_k: 0, fuse_gate: 0}
+      - {nwarps: 4, tile_rows: 64, tile_columns: 32, occupancy: 4, stream_k: 0, fuse_gate: 0}
+  blas:
+    trials: 5
+    parameters:
+      chunk_mb: [16, 32, 64, 128, 256]
+    constraints:
+      # Beyond the size of the matrix, all are the same.
+      - chunk_mb == 16 or chunk_mb * 1048576 < 4 * rows * k
+    first: [{chunk_mb: 16}, {chunk_mb: 32}, {chunk_mb: 64}, {chunk_mb: 128}, {chunk_mb: 256}]
+  family:
+    trials: 3
+    parameters:
+      family: [0, 1, 2]
+    constraints:
+      - family != 0 or batch <= 8
+    first: [{family: 0}, {family: 1}, {family: 2}]

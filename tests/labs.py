@@ -22,9 +22,9 @@ needs_gpu = pytest.mark.skipif(BACKENDS[_DEVICE.backend].on_host, reason="no GPU
 BOTH = ["cpu", pytest.param("gpu", marks=needs_gpu)]
 
 
-def options(where, folder, **more):
+def options(where, folder, batches="1", **more):
     place = {"arch": "cpu"} if where == "cpu" else {"bundle": GPU_BUNDLE}
-    return start.Options(database=folder / "tuning.db", output=folder / "tuned", **place, **more)
+    return start.Options(database=folder / "tuning.db", output=folder / "tuned", batches=batches, **place, **more)
 
 
 def backend_of(where):

@@ -18,15 +18,15 @@ def product(problem, exact, seed=0):
     """A case, and the terms of each row's sum by block."""
     rng = np.random.default_rng(seed)
     matrix = verify.Matrix(problem, 32, unquantized, rng)
-    case = verify.case(problem, {"weights": matrix}, exact, rng)
-    weights = matrix.bytes().view(np.float32).astype(np.float64)
+    case = verify.case(problem, {"weights": matrix}, verify.Inputs.EXACT if exact else verify.Inputs.GAUSSIAN, rng)
+    weights = matrix.bytes()[0].view(np.float32).astype(np.float64)
     return case, (weights * case.operands["input"].reshape(-1, 32)).sum(axis=2)
 
 
 @pytest.mark.parametrize("exact", [True, False])
 def test_the_reference_is_the_plain_product(exact):
     case, terms = product(Problem("f32", 100, 576), exact)
-    assert case.expected == pytest.approx(terms.sum(axis=1))
+    assert case.expected[0] == pytest.approx(terms.sum(axis=1))
     assert case.fault(terms.sum(axis=1).astype(np.float32)) is None
 
 
@@ -35,7 +35,7 @@ def test_one_skipped_block_in_one_long_row_is_caught_where_nmse_is_blind():
     output = terms.sum(axis=1)
     output[77] -= np.median(np.abs(terms[77]))
     assert ((output - case.expected) ** 2).sum() / (case.expected**2).sum() < verify.MAX_NMSE / 100
-    assert "number 77" in case.fault(output.astype(np.float32))
+    assert "row 77" in case.fault(output.astype(np.float32))
 
 
 @pytest.mark.parametrize("value", [np.nan, np.inf])

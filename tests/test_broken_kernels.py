@@ -56,7 +56,7 @@ def test_each_costs_one_trial_and_the_right_kernel_after_them_passes(searched):
 def test_none_is_tried_again_or_accepted(searched):
     run, workload, findings = searched
     assert +loop.search(run.lab, workload.jobs, 20, None).counts == {"reused": 8}
-    [record] = rule.apply(run.lab, run.served, workload, findings, 0.05).records
+    [record] = rule.apply(run.lab, workload, findings, 0.05).records
     assert record.best.config in ((), (("fault", 0),))
 
 

@@ -65,7 +65,16 @@ def faults(lab, problems):
 
 def test_every_type_is_right_at_an_odd_row_count_and_k(lab):
     types = lab.builder.tree.mmvq_types
-    assert faults(lab, [Problem(name, 259, 7 * max(weights.block_size, 128) + weights.block_size % 128) for name, weights in types.items()]) == []
+    assert (
+        faults(
+            lab,
+            [
+                Problem(name, 259, 7 * max(weights.block_size, 128) + weights.block_size % 128)
+                for name, weights in types.items()
+            ],
+        )
+        == []
+    )
 
 
 def test_every_fusion_is_right(lab):

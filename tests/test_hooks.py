@@ -14,7 +14,7 @@ COMMON = "ggml/src/ggml-cuda/common.cuh"
 
 @pytest.fixture
 def copy(tree, tmp_path):
-    for name in (*hooks.EDITED, COMMON):
+    for name in (*hooks.EDITED, COMMON, "ggml/src/ggml-cuda/mmq.cuh", "ggml/src/ggml.c"):
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         shutil.copyfile(tree.root / name, tmp_path / name)
     return Tree(tmp_path)
@@ -63,7 +63,7 @@ def test_a_missing_anchor_is_named(copy):
 
 
 def test_an_unknown_fusion_field_switches_fused_tuning_off(tree, copy):
-    header = f"{hooks.FOLDER}/tuner-fusion.h"
+    header = f"{hooks.FOLDER}/tuner-upstream.h"
     assert "tuner_fusion_known = true" in hooks.hooked_files(tree)[header]
     edit(copy, COMMON, b"    ggml_tensor * shared_dst = nullptr;", b"    ggml_tensor * shared_dst = nullptr, * norm{};")
     assert hooks.unknown_fusion_fields(copy) == ["norm"]

@@ -30,7 +30,12 @@ def test_any_shard_names_the_set_and_a_missing_one_is_named(tiny, tmp_path):
 
 @pytest.mark.parametrize(
     ("name", "parameters"),
-    [("llama3-8b-q4_k_m", 8_030_261_248), ("llama2-7b-q4_0", 6_738_415_616), ("llama3.2-3b-iq4_xs", 3_212_749_824)],
+    [
+        ("llama3-8b-q4_k_m", 8_030_261_248),
+        ("llama2-7b-q4_0", 6_738_415_616),
+        ("qwen3-30b-a3b-q4_k_m", 30_532_122_624),
+        ("llama3.2-3b-iq4_xs", 3_212_749_824),
+    ],
 )
 def test_a_stand_in_has_the_real_models_parameter_count(name, parameters):
     assert sum(math.prod(shape) for _, shape, _ in standins.named(name).tensors()) == parameters

@@ -15,7 +15,7 @@ import labs
 import pytest
 
 from tuner import start
-from tuner.accept.together import WholeModel
+from tuner.accept import together
 from tuner.backends.compiler import host_compiler
 from tuner.search import loop
 
@@ -28,12 +28,15 @@ def test_logits_agree_with_verified_configs_whatever_their_gain(tmp_path):
         lab = run.lab
         findings = loop.search(lab, run.workload.jobs, 8, None)
         assert findings.counts["ok"] == findings.counts.total()
-        whole = WholeModel(lab.worker, run.served, run.workload.token_seconds)
+        [stepper] = run.workload.steppers(lab.worker)
         for pick in (0, -1):
             kernels = [lab.kernel(p, found[pick].solver, found[pick].config) for p, found in findings.passed.items()]
             contents = dict(zip(findings.passed, lab.loadables(kernels), strict=True))
-            assert whole.missed(contents, {problem: kernel.name for problem, kernel in contents.items()}) is None
-            logits = whole.logits(contents)
+            assert (
+                together.missed(stepper, contents, {problem: kernel.name for problem, kernel in contents.items()})
+                is None
+            )
+            logits = together.logits(stepper, contents)
             print(f"{', '.join(map(str, contents))}: {logits}")
             assert logits.agree
 
@@ -42,7 +45,16 @@ def test_the_tuned_server_answers_with_table_hits(cli, tmp_path):
     # Stock is slowed while tuning, so that there is something to accept on any CPU.
     assert host_compiler().shared_library([faulty.FOLDER / "slow-stock.cpp"], tmp_path / "slow.so", []).ok
     result = cli.json(
-        "run", "--arch", "cpu", "--model", MODEL, "--trials", 2, env={"LD_PRELOAD": str(tmp_path / "slow.so")}
+        "run",
+        "--arch",
+        "cpu",
+        "--model",
+        MODEL,
+        "--trials",
+        2,
+        "--batch",
+        1,
+        env={"LD_PRELOAD": str(tmp_path / "slow.so")},
     )
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]

@@ -8,6 +8,7 @@ import subprocess
 import sys
 import time
 from contextlib import closing
+from functools import partial
 from pathlib import Path
 
 import faulty
@@ -49,7 +50,18 @@ def against_slow_stock(cli, tiny, slow_stock, tmp_path_factory):
     folder = tmp_path_factory.mktemp("a folder")
     shards = ggufs.split(tiny, folder, 15)
     ggufs.with_type(shards[0], shards[0], "blk.0.attn_q.weight", 100)
-    arguments = ["--arch", "cpu", "--model", shards[-1], "--db", folder / "tuning.db", "-o", folder / "out"]
+    arguments = [
+        "--arch",
+        "cpu",
+        "--batch",
+        1,
+        "--model",
+        shards[-1],
+        "--db",
+        folder / "tuning.db",
+        "-o",
+        folder / "out",
+    ]
     return cli.json("run", *arguments, "--trials", 3, env=slow_stock), arguments, folder
 
 
@@ -135,7 +147,9 @@ def test_a_config_that_breaks_the_logits_is_withdrawn(tmp_path, slow_stock, monk
 
 @linux_only
 def test_a_wrong_edit_to_stock_stops_the_run(cli, tmp_path):
-    result = cli("run", "--arch", "cpu", "--db", "t.db", env={"LD_PRELOAD": preloadable("wrong-stock", tmp_path)})
+    result = cli(
+        "run", "--arch", "cpu", "--batch", 1, "--db", "t.db", env={"LD_PRELOAD": preloadable("wrong-stock", tmp_path)}
+    )
     assert (result.returncode, "Stock llama.cpp is wrong on" in result.stderr) == (1, True), result.stderr
     assert query("t.db", "SELECT count(*) FROM records") == [(0,)]
 
@@ -148,8 +162,10 @@ def test_nothing_measured_is_a_failure(tmp_path):
 
 @pytest.mark.skipif(sys.platform == "win32", reason="Ctrl-C cannot be sent to one process")
 def test_ctrl_c_keeps_the_trials_and_leaves_no_process(cli, tmp_path):
-    command = [*cli.command, "run", "--arch", "cpu", "--db", "t.db", "--budget", "10m"]
-    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as tuner:
+    command = [*cli.command, "run", "--arch", "cpu", "--db", "t.db", "--batch", "1", "--budget", "10m"]
+    # A shell starts background jobs with Ctrl-C ignored.
+    interruptible = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, preexec_fn=interruptible) as tuner:
         for line in tuner.stderr:
             if "can be tuned" in line:
                 break
@@ -168,7 +184,9 @@ def test_a_bundle_runs_with_an_empty_cache_and_no_source(cli, tree, tmp_path):
     backend = BACKENDS["cpu"]
     bundle.write(base.build(base.Recipe(tree, backend.toolchain(["cpu"])), backend), ["cpu"], Path("b.tar.xz"))
     cache = tmp_path / "cache"
-    result = cli.json("run", "--arch", "cpu", "--bundle", "b.tar.xz", "--trials", 1, env={"TUNER_CACHE": str(cache)})
+    result = cli.json(
+        "run", "--arch", "cpu", "--bundle", "b.tar.xz", "--batch", 1, "--trials", 1, env={"TUNER_CACHE": str(cache)}
+    )
     assert result["trials"]["ok"] >= len(result["problems"]) > 0
     assert not (cache / "source").exists()
     assert not (cache / "base").exists()

@@ -18,12 +18,19 @@ SMALL = {"a": [1, 2, 3, 4], "b": [1, 2, 4, 8], "c": [0, 1]}
 
 @pytest.mark.parametrize("family", space.built_in())
 @pytest.mark.parametrize(
-    "problem", [Problem("q4_K", 4096, 4096), Problem("q8_0", 32, 32), Problem("q6_K", 256000, 53248)]
+    "problem",
+    [
+        Problem("q4_K", 4096, 4096),
+        Problem("q8_0", 32, 32),
+        Problem("q8_0", 1000, 2048).at(4),
+        Problem("q4_K", 768, 2048, "mul_mat_id", 512, 512, 128, 8),
+        Problem("q6_K", 256000, 53248),
+    ],
 )
 def test_every_built_in_space_has_candidates_for_any_shape(tree, family, problem):
     found = space.built_in()[family]
     for arch, solver in itertools.product(found.architectures, found.solvers_for(problem, tree)):
-        assert len(found.legal(solver, problem, tree, arch, 64)) > 0
+        assert len(found.legal(solver, problem, tree, arch, 64)) > 0, solver.name
 
 
 @pytest.mark.parametrize("family", ["turing", "hopper"])

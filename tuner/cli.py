@@ -34,6 +34,8 @@ LlamaCpp = Annotated[Path | None, typer.Option(help="Your llama.cpp source tree,
 SpaceFile = Annotated[Path | None, typer.Option(help="A search-space file to use in place of the built-in one.")]
 Cmake = Annotated[list[str] | None, typer.Option(help="A CMake option for llama.cpp, like -DGGML_LTO=ON. Repeatable.")]
 Tools = Annotated[list[str] | None, typer.Option(help="A llama.cpp program to build, or `none`. Repeatable.")]
+Batch = Annotated[str | None, typer.Option(help="The batch sizes to tune, like 1,4,512. Default: 1 and the ubatch.")]
+Ubatch = Annotated[int | None, typer.Option(min=1, max=1 << 16, help="llama.cpp's -ub. Default: 512.")]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
 
 
@@ -59,6 +61,9 @@ def run(
     budget: Annotated[str | None, typer.Option(help="Search for this long, like 20m or 8h.")] = None,
     trials: Annotated[int | None, typer.Option(min=1, help="Search until each problem has this many trials.")] = None,
     min_gain: Annotated[float, typer.Option(min=0, max=1000, help="The least gain to accept, in percent.")] = 5,
+    batch: Batch = None,
+    ubatch: Ubatch = None,
+    max_workspace: Annotated[int, typer.Option(min=0, help="The most extra device memory for a solver, in MiB.")] = 512,
     db: Annotated[Path | None, typer.Option(help="The database. Default: one in your user data folder.")] = None,
     output: Annotated[Path, typer.Option("--output", "-o", help="The folder for the tuned build.")] = Path("tuned"),
     device: DeviceNumber = None,
@@ -84,6 +89,9 @@ def run(
         trials=trials,
         budget_seconds=None if budget is None else duration.seconds(budget),
         min_gain=min_gain / 100,
+        batches=batch,
+        ubatch=ubatch,
+        max_workspace_mb=max_workspace,
     )
     try:
         result = running.run(options)
@@ -100,13 +108,15 @@ def plan(
     arch: Arch = None,
     llama_cpp: LlamaCpp = None,
     space: SpaceFile = None,
+    batch: Batch = None,
+    ubatch: Ubatch = None,
     compile_kernels: Annotated[
         bool, typer.Option("--compile", help="Compile some candidates, and show their resources and occupancy.")
     ] = False,
     as_json: Json = False,
 ) -> None:
     """Show what would be tuned. Needs no GPU."""
-    _show(planning.plan(model, arch, llama_cpp, space, compile_kernels), as_json, report.plan)
+    _show(planning.plan(model, arch, llama_cpp, space, compile_kernels, batch, ubatch), as_json, report.plan)
 
 
 @app.command()

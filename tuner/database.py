@@ -35,6 +35,11 @@ PRAGMA application_id = {_APPLICATION_ID};
 PRAGMA user_version = {FORMAT};
 COMMIT;
 """
+_SAME = "target = ? AND problem GLOB ?"
+
+
+def _any_range(problem: Problem) -> str:
+    return problem.key.replace(f"-b{problem.batch_min}.", "-b*.")
 
 
 class Database:
@@ -69,19 +74,26 @@ class Database:
         ]
 
     def put(self, record: Record) -> None:
-        self._sql.execute(
-            "INSERT OR REPLACE INTO records (target, problem, entries, provenance) VALUES (?, ?, ?, ?)", record.to_row()
-        )
+        """Replaces the record that was tuned at the same batch size, whatever its range."""
+        with self._sql:
+            self._sql.execute("BEGIN IMMEDIATE")
+            self._sql.execute(f"DELETE FROM records WHERE {_SAME}", (str(record.target), _any_range(record.problem)))
+            self._sql.execute(
+                "INSERT INTO records (target, problem, entries, provenance) VALUES (?, ?, ?, ?)", record.to_row()
+            )
 
     def record(self, target: Target, problem: Problem) -> Record | None:
-        return next(self._records("target = ? AND problem = ?", str(target), problem.key), None)
+        """The one that was tuned at this problem's batch size."""
+        return next(self._records(_SAME, str(target), _any_range(problem)), None)
 
     def relatives(self, target: Target, problem: Problem) -> list[Record]:
         """Records of the same backend, op and type, nearest first. They may seed a search, and never serve it."""
         found = self._records(
             "target GLOB ? AND problem GLOB ?", f"{target.backend}-*", f"{problem.op}-{problem.type}-*"
         )
-        return sorted(found, key=lambda r: (r.problem != problem, r.target != target, abs(r.problem.k - problem.k)))
+        return sorted(
+            found, key=lambda r: (r.problem.tuned_at != problem, r.target != target, abs(r.problem.k - problem.k))
+        )
 
     def _records(self, where: str, *values: str) -> Iterator[Record]:
         for row in self._sql.execute(f"SELECT target, problem, entries, provenance FROM records WHERE {where}", values):

@@ -3,54 +3,26 @@
 import dataclasses
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
-from typing import Concatenate
 
 from tuner import progress
 from tuner.backends.interface import Device
 from tuner.build.candidates import Builder, Compiled
 from tuner.database import Database
 from tuner.errors import InputError, MachineFault, TunerError
-from tuner.placement import Placement
 from tuner.problem import Problem, Target
 from tuner.records import Measurement, Outcome, Provenance, Record, Trial
 from tuner.search.space import Space
 from tuner.solvers import Config, Kernel
 from tuner.worker.bench import Baseline, Bench
-from tuner.worker.supervisor import SET_UP_SECONDS, DeviceLost, Died, P, R, Worker
+from tuner.worker.supervisor import SET_UP_SECONDS, DeviceLost, Died, R, Worker
 from tuner.worker.table import Loadable
 
 _MAX_DEVICE_LOSSES = 3
-# A call has hung when it takes this many times as long as stock would, and these seconds besides.
-_PATIENCE, _GRACE_SECONDS = 50, 10.0
+_FOUR_BIT_FLOATS = ("mxfp4", "nvfp4")
 
 
 class NoRoom(MachineFault):
     """The device has no memory for a problem."""
-
-
-@dataclass(frozen=True)
-class Served:
-    """A model, placed the same way for stock and tuned."""
-
-    path: Path
-    placement: Placement
-
-    def call(
-        self,
-        worker: Worker,
-        timeout: float,
-        method: Callable[Concatenate[Bench, P], R],
-        /,
-        *args: P.args,
-        **kwargs: P.kwargs,
-    ) -> R:
-        worker.call(SET_UP_SECONDS, Bench.load, self.path, self.placement)
-        return worker.call(timeout, method, *args, **kwargs)
-
-
-def timeout_for(expected_seconds: float) -> float:
-    return _GRACE_SECONDS + _PATIENCE * expected_seconds
 
 
 @dataclass
@@ -61,6 +33,7 @@ class Lab:
     builder: Builder
     worker: Worker
     database: Database
+    max_workspace_bytes: int
     _losses: int = field(default=0, init=False)
 
     @property
@@ -73,7 +46,8 @@ class Lab:
         """A record that was made with other kernel sources or another compiler only seeds the search."""
         record, now = self.database.record(self.target, problem), self.provenance
         made = record and (record.provenance.kernel_source, record.provenance.compiler)
-        return record if made == (now.kernel_source, now.compiler) else None
+        usable = record and record.best.workspace_bytes <= self.max_workspace_bytes
+        return record if usable and made == (now.kernel_source, now.compiler) else None
 
     def kernel(self, problem: Problem, solver: str, config: Config) -> Kernel:
         try:
@@ -89,7 +63,9 @@ class Lab:
             raise NoRoom(f"The device has no memory to measure {problem}: {error}.") from None
         except Died as error:
             raise TunerError(f"Stock llama.cpp fails on {problem}: {error}") from None
-        if baseline.verdict.outcome == Outcome.WRONG:
+        # Where it can, stock multiplies a batch by these in four bits, by design. Such a problem is left to it.
+        four_bit_inputs = problem.type in _FOUR_BIT_FLOATS and problem.batch_max > 1
+        if baseline.verdict.outcome == Outcome.WRONG and not four_bit_inputs:
             raise TunerError(
                 f"Stock llama.cpp is wrong on {problem}: {baseline.verdict.detail}. "
                 "Undo any edit to its kernels; if there is none, the device or its driver is at fault."

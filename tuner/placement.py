@@ -62,8 +62,10 @@ def cpu_expert_layers(text: str) -> list[tuple[str, str]]:
     return [(rf"blk\.{layer}{_EXPERTS}", "CPU") for layer in range(min(count(text), 1024))]
 
 
-def parse(flags: Sequence[str]) -> Placement:
-    """Flags as llama-server spells them."""
+def parse(flags: Sequence[str], ubatch: int | None = None) -> Placement:
+    """Flags as llama-server spells them. `ubatch` stands for -ub, and for a -b that allows it."""
+    if ubatch:
+        flags = [*(["-b", str(ubatch)] if ubatch > Placement.batch else []), "-ub", str(ubatch), *flags]
     parser = _Parser(add_help=False, allow_abbrev=False, argument_default=argparse.SUPPRESS)
     add = parser.add_argument
     add("-ngl", "--gpu-layers", "--n-gpu-layers", dest="gpu_layers", type=layers)
@@ -89,6 +91,23 @@ def parse(flags: Sequence[str]) -> Placement:
     given["fit"] = given.get("fit") != "off"
     given["threads"] = max(given.get("threads", 0), 0) or None
     return Placement(tuple(part for flag in flags for part in _split(flag)), **given)
+
+
+def batch_sizes(text: str | None, placement: Placement) -> list[int]:
+    """The sizes in a list like 1,4,512. The default is generation and a full piece of a prompt."""
+    largest = min(size for size in (placement.ubatch, placement.batch, placement.context, 1 << 16) if size)
+    if text is None:
+        return sorted({1, largest})
+    words = text.replace(",", " ").split()
+    if not words or not all(word.isdecimal() and int(word) > 0 for word in words):
+        raise InputError(f"--batch takes sizes like 1,4,512, not {text!r}.")
+    sizes = sorted({int(word) for word in words})
+    if sizes[-1] > largest:
+        raise InputError(
+            f"With these flags llama.cpp multiplies at most {largest} tokens at once. "
+            f"To tune a batch of {sizes[-1]}, give --ubatch {sizes[-1]} and a context that holds it."
+        )
+    return sizes
 
 
 def _split(flag: str) -> list[str]:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from tuner import hardware, progress
+from tuner import hardware, placement, progress
 from tuner.backends import BACKENDS
 from tuner.build import fitness
 from tuner.build.candidates import Builder, Compiled, Refused
@@ -24,13 +24,21 @@ from tuner.source import default
 # Without the device, constraints that ask for its size get that of a mid-range card.
 _ASSUMED_COMPUTE_UNITS = 64
 _COMPILED_PER_PROBLEM = 8
+_SLOW_PER_PROBLEM = 2
 _FIGURES = ("registers", "shared_bytes", "scratch_bytes", "waves_per_simd", "resident_blocks")
 
 
 def plan(
-    model_name: str, arch: str | None, llama_cpp: Path | None, space_file: Path | None, compile_kernels: bool = False
+    model_name: str,
+    arch: str | None,
+    llama_cpp: Path | None,
+    space_file: Path | None,
+    compile_kernels: bool,
+    batch: str | None,
+    ubatch: int | None,
 ) -> dict[str, Any]:
     model = resolve.resolve(model_name)
+    batches = placement.batch_sizes(batch, placement.parse([], ubatch))
     space, ids = spaces.select(arch or hardware.choose(None, None, space_file)[0].arch, space_file)
     backend = BACKENDS[space.backend]
     exact, units = ids[-1], _ASSUMED_COMPUTE_UNITS
@@ -40,24 +48,33 @@ def plan(
     toolchain = backend.toolchain([exact]) if compile_kernels else None
     tree = default.tree(llama_cpp)
 
-    found, skipped = estimate.problems(model, tree, fused=not backend.on_host)
+    found: dict[Problem, list[str]] = {}
+    for size in batches:
+        at_this_size, skipped = estimate.problems(model, tree, size, fused=not backend.on_host)
+        found |= sorted(at_this_size.items(), key=lambda item: -item[0].rows * item[0].k * item[0].slots * len(item[1]))
     problems, selected = [], []
-    for problem, tensors in sorted(found.items(), key=lambda item: -item[0].rows * item[0].k * len(item[1])):
+    for problem, tensors in found.items():
         if not (solvers := space.solvers_for(problem, tree)):
             skipped += [estimate.Skipped(tensor, estimate.no_solver(problem)) for tensor in tensors]
             continue
         grids = {solver: space.legal(solver, problem, tree, exact, units) for solver in solvers}
-        problems.append(problem_json(problem) | {"calls": len(tensors), "candidates": sum(map(len, grids.values()))})
+        sizes = {solver.name: len(grid) for solver, grid in grids.items()}
+        problems.append(
+            problem_json(problem) | {"calls": len(tensors), "candidates": sum(sizes.values()), "solvers": sizes}
+        )
         for solver, grid in grids.items() if toolchain else ():
             first = [solver.config(values) for values in space.solvers[solver.name].first]
-            selected += [(problem, solver.kernel(problem, config)) for config in _selection(grid, first)]
+            selected += [
+                (problem, solver.kernel(problem, config))
+                for config in _selection(grid, first)[: _SLOW_PER_PROBLEM if solver.own_unit else None]
+            ]
     result = {
         "arch": exact,
         "family": space.family,
         "model": model.name,
         "stand_in": model.stand_in is not None,
         "problems": problems,
-        "skipped": [dataclasses.asdict(item) for item in skipped],
+        "skipped": [dataclasses.asdict(item) for item in dict.fromkeys(skipped)],
     }
     if not toolchain:
         return result
@@ -65,7 +82,8 @@ def plan(
     builder = Builder(tree, backend, toolchain.kernels, architecture.warp_size)
     return result | {
         "compiler": toolchain.kernels.version,
-        "selection": f"up to {_COMPILED_PER_PROBLEM} configs per problem: its first trials, then a fixed random sample",
+        "selection": f"up to {_COMPILED_PER_PROBLEM} configs per problem and solver ({_SLOW_PER_PROBLEM} of mmq): "
+        "its first trials, then a fixed random sample",
         "kernels": _compiled(builder, architecture, selected),
     }
 

@@ -1,10 +1,14 @@
 """The keys of every result: what was computed, and on what."""
 
+import dataclasses
 import re
 from dataclasses import dataclass
 
 # In the order of tuner_operand's bits.
 OPERANDS = ("gate", "bias", "gate_bias", "scale", "gate_scale", "shared_expert", "expert_inputs")
+
+# Batches this small come from parallel or speculative decoding, which needs every token's logits. A prompt needs one's.
+LARGEST_DECODING_BATCH = 16
 
 _PROBLEM = re.compile(
     r"(mul_mat|mul_mat_id)-(\w+)-(\d+)x(\d+)-b(\d+)\.(\d+)-e(\d+)\.(\d+)-(\w+)-([\w+]+)-p(\d+)\.(\d+)", re.ASCII
@@ -58,9 +62,29 @@ class Problem:
     def gated(self) -> bool:
         return "gate" in self.operands
 
+    @property
+    def shares_an_expert(self) -> bool:
+        return "shared_expert" in self.operands
+
+    @property
+    def slots(self) -> int:
+        """The columns of the output."""
+        return self.batch_max * max(self.experts_used, 1)
+
+    def at(self, batch: int) -> "Problem":
+        return dataclasses.replace(self, batch_min=batch, batch_max=batch)
+
+    @property
+    def tuned_at(self) -> "Problem":
+        """A range of batch sizes reaches down from the one that was searched."""
+        return self.at(self.batch_max)
+
     def __str__(self) -> str:
-        fused = [self.glu.lower() if name == "gate" else name for name in self.operands]
-        return " ".join([self.type, f"{self.rows}x{self.k}", *(f"+{name}" for name in fused)])
+        fused = [self.glu.lower() if name == "gate" else name for name in self.operands if name != "expert_inputs"]
+        words = [self.type, f"{self.rows}x{self.k}", *(f"+{name}" for name in fused)]
+        words += [f"{self.experts_used}/{self.experts} experts"] * bool(self.experts)
+        words += [f"batch {'-'.join(map(str, sorted({self.batch_min, self.batch_max})))}"] * (self.batch_max > 1)
+        return " ".join(words)
 
 
 @dataclass(frozen=True)

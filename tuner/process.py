@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import shlex
 import subprocess
 import sys
@@ -10,6 +11,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import psutil
+
+_FAULT = re.compile(r"\berror\b|undefined reference", re.IGNORECASE)
 
 Command = Sequence[str | Path]
 
@@ -22,7 +25,7 @@ class Finished:
     def complaint(self, lines: int = 6) -> str:
         """The lines of the output that most likely say what went wrong."""
         everything = [line.rstrip()[:300] for line in self.output.splitlines() if line.strip()]
-        first = next((i for i, line in enumerate(everything) if "error" in line.lower()), None)
+        first = next((i for i, line in enumerate(everything) if _FAULT.search(line)), None)
         return "\n".join(everything[-lines:] if first is None else everything[first : first + lines])
 
 

@@ -72,7 +72,7 @@ class Record:
     target: Target
     problem: Problem
     entries: tuple[Entry, ...]
-    """Fastest first. Stock is always among them."""
+    """The one that serves, then the others by their time. Stock is always among them."""
     provenance: Provenance
 
     @property

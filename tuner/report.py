@@ -56,11 +56,16 @@ def run(result: Json) -> None:
             f"{p['stock_us']:.1f}",
             f"{p['tuned_us']:.1f}",
             f"{p['stock_us'] / p['tuned_us']:.2f}x",
+            f"{p['workspace_bytes'] / 2**20:.0f}",
             "" if p["noise_floor"] is None else f"{p['noise_floor']:.1%}",
         )
         for p in result["problems"]
     ]
-    _table(["Problem, timed alone", "Solver"], ["Calls", "Share", "Stock us", "Tuned us", "Ratio", "Noise"], rows)
+    _table(
+        ["Problem, timed alone", "Solver"],
+        ["Calls", "Share", "Stock us", "Tuned us", "Ratio", "Extra MiB", "Noise"],
+        rows,
+    )
     _skipped(result)
     _line("Trials: " + ", ".join(f"{count} {outcome}" for outcome, count in result["trials"].items()) + ".")
     for item in result["withdrawn"]:

@@ -10,14 +10,12 @@ from typing import Any
 from tuner import process
 from tuner.accept.rule import Decision
 from tuner.accept.together import EndToEnd, Logits
-from tuner.backends.interface import Device
 from tuner.build.tuned import PATCH
-from tuner.lab import Served
-from tuner.model.resolve import Model
-from tuner.problem import Problem, Target
+from tuner.problem import Problem
 from tuner.records import Outcome, Record
 from tuner.solvers import Kernel
-from tuner.workload import Job, Workload
+from tuner.start import Ready
+from tuner.workload import Job, test_name
 
 
 def problem_json(problem: Problem) -> dict[str, Any]:
@@ -28,6 +26,8 @@ def problem_json(problem: Problem) -> dict[str, Any]:
         "rows": problem.rows,
         "k": problem.k,
         "batch": problem.batch_max,
+        "experts": problem.experts,
+        "experts_used": problem.experts_used,
         "glu": problem.glu,
         "operands": list(problem.operands),
     }
@@ -35,33 +35,26 @@ def problem_json(problem: Problem) -> dict[str, Any]:
 
 @dataclass(frozen=True)
 class Result:
-    target: Target
-    device: Device
-    model: Model
-    served: Served
-    workload: Workload
+    run: Ready
     counts: Mapping[str, int]
     decision: Decision
     kernels: Mapping[Problem, Kernel]
     logits: Logits
-    speed: EndToEnd
+    speeds: list[EndToEnd]
     binaries: Path
-    warnings: list[str]
 
     def to_json(self) -> dict[str, Any]:
-        records = {record.problem: record for record in self.decision.records}
-        problems = [
-            _job_json(job, records.get(job.problem), self.kernels.get(job.problem)) for job in self.workload.jobs
-        ]
-        counts, speed = self.counts, self.speed
+        records = {record.problem.tuned_at: record for record in self.decision.records}
+        problems = [_job_json(job, records.get(job.problem), self.kernels) for job in self.run.workload.jobs]
+        counts, workload = self.counts, self.run.workload
         return {
-            "target": str(self.target),
-            "device": self.device.name,
-            "model": self.model.name,
-            "stand_in": self.model.stand_in is not None,
-            "tunable_share": self.workload.tunable_share,
+            "target": str(self.run.lab.target),
+            "device": self.run.lab.device.name,
+            "model": self.run.model.name,
+            "stand_in": self.run.model.stand_in is not None,
+            "tunable_share": {test_name(batch): workload.tunable_share(batch) for batch in workload.step_seconds},
             "problems": problems,
-            "skipped": [dataclasses.asdict(item) for item in self.workload.skipped],
+            "skipped": [dataclasses.asdict(item) for item in self.run.workload.skipped],
             "trials": {
                 "ok": counts[Outcome.OK],
                 "wrong": counts[Outcome.WRONG],
@@ -73,24 +66,25 @@ class Result:
             "withdrawn": [{"key": record.problem.key, "reason": reason} for record, reason in self.decision.withdrawn],
             "logits": dataclasses.asdict(self.logits),
             "end_to_end": {
-                f"tg{speed.tokens}": {
+                speed.test: {
                     "stock": speed.stock,
                     "tuned": speed.tuned,
                     "ratio": speed.ratio.value,
                     "ci": [speed.ratio.low, speed.ratio.high],
                 }
+                for speed in self.speeds
             },
             "binaries": str(self.binaries),
             "patch": str(self.binaries.with_name(PATCH)),
             "next_command": self._next_command(),
-            "warnings": [*self.warnings, *self._impossible_rates(records), *_too_noisy(records)],
+            "warnings": [*self.run.warnings, *self._impossible_rates(records), *_too_noisy(records)],
         }
 
     def _impossible_rates(self, records: Mapping[Problem, Record]) -> list[str]:
-        peak = self.device.peak_bytes_per_second
+        peak = self.run.lab.device.peak_bytes_per_second
         return [
             f"{job.problem} read its weights faster than the memory can deliver them, so its times are a cache's."
-            for job in self.workload.jobs
+            for job in self.run.workload.jobs
             if peak
             and job.problem in records
             and job.baseline.weight_bytes / records[job.problem].best.time_us * 1e6 > peak
@@ -98,15 +92,17 @@ class Result:
 
     def _next_command(self) -> str:
         # A stand-in has no tokenizer, so there is nothing to serve.
-        name = "llama-bench" if self.model.stand_in else "llama-server"
+        name = "llama-bench" if self.run.model.stand_in else "llama-server"
         program = shutil.which(name, path=self.binaries)
-        if self.model.toy or not program:
+        if self.run.model.toy or not program:
             return "tuner run --model YOUR_MODEL.gguf"
-        flags = ["-p", "0"] if self.model.stand_in else [*self.served.placement.flags]
+        flags = [] if self.run.model.stand_in else [*self.run.workload.served.placement.flags]
         # On the CPU a record holds for one thread count.
-        if self.target.backend == "cpu" and (self.model.stand_in or not self.served.placement.threads):
-            flags += ["-t", str(self.target.compute_units)]
-        return process.quoted([program, "-m", self.model.file().path, *flags])
+        if self.run.lab.target.backend == "cpu" and (
+            self.run.model.stand_in or not self.run.workload.served.placement.threads
+        ):
+            flags += ["-t", str(self.run.lab.target.compute_units)]
+        return process.quoted([program, "-m", self.run.model.file().path, *flags])
 
 
 def _too_noisy(records: Mapping[Problem, Record]) -> list[str]:
@@ -114,10 +110,13 @@ def _too_noisy(records: Mapping[Problem, Record]) -> list[str]:
     return [f"Timings were too noisy to decide {undecided}. Run again when the machine is idle."] * bool(undecided)
 
 
-def _job_json(job: Job, record: Record | None, kernel: Kernel | None) -> dict[str, Any]:
+def _job_json(job: Job, record: Record | None, kernels: Mapping[Problem, Kernel]) -> dict[str, Any]:
     best = record.best if record else None
     stock_us = record.stock.time_us if record else job.baseline.verdict.time_us
-    return problem_json(job.problem) | {
+    covered = record.problem if record else job.problem
+    kernel = kernels.get(covered)
+    return problem_json(covered) | {
+        "batch_min": covered.batch_min,
         "calls": job.calls,
         "share": job.share,
         "solver": best.solver if best else None,
@@ -125,5 +124,10 @@ def _job_json(job: Job, record: Record | None, kernel: Kernel | None) -> dict[st
         "kernel": kernel.name if kernel else None,
         "stock_us": stock_us,
         "tuned_us": best.time_us if best else stock_us,
+        "workspace_bytes": best.workspace_bytes if best else 0,
+        "ranking": [
+            {"solver": entry.solver, "time_us": entry.time_us, "workspace_bytes": entry.workspace_bytes}
+            for entry in (record.entries if record else ())
+        ],
         "noise_floor": best.evidence.get("noise_floor") if best else None,
     }

@@ -1,13 +1,14 @@
 """The kernel families, and the kernels that a config makes of them."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
 from tuner import paths
 from tuner.problem import Problem
+from tuner.source.tree import Tree
 
 STOCK = "stock"
 
@@ -32,15 +33,20 @@ class Solver:
     domain: Mapping[str, Sequence[int]]
     """The values that each parameter is written for. A search space picks from these."""
     specialised: bool
-    """Whether the weight type and the gate are compiled in, over upstream's vec_dot for that type."""
+    """Whether the weight type and the traits are compiled in."""
+    applies: Callable[[Problem, Tree], bool] = lambda problem, tree: True
+    traits: Callable[[Problem], Mapping[str, int]] = lambda problem: {"gated": problem.gated}
+    own_unit: bool = False
+    """Whether each kernel needs a translation unit to itself."""
+    half_inputs: bool = False
 
     def files(self) -> list[Path]:
-        """The header, and those beside it that it includes."""
-        found = [self.header]
-        for header in found:
-            included = map(header.with_name, re.findall(r'#include "([\w.-]+)"', header.read_text("utf-8")))
+        """The header, and those beside it that it or the template includes."""
+        found = [self.template, self.header]
+        for source in found:
+            included = map(self.header.with_name, re.findall(r'#include "([\w.-]+)"', source.read_text("utf-8")))
             found += [path for path in included if path.exists() and path not in found]
-        return found
+        return found[1:]
 
     def config(self, values: Mapping[str, int]) -> Config:
         """Raises ValueError unless `values` gives each parameter a value from its domain."""
@@ -51,27 +57,34 @@ class Solver:
                 raise ValueError(f"{self.name} has no {name}={values[name]}")
         return tuple((name, int(values[name])) for name in self.domain)
 
-    def serves(self, problem: Problem) -> bool:
-        return problem.op == "mul_mat" and problem.batch_max == 1
+    def serves(self, problem: Problem, tree: Tree) -> bool:
+        return self.applies(problem, tree) and (not self.specialised or problem.type in tree.mmvq_types)
 
     def kernel(self, problem: Problem, config: Config) -> "Kernel":
-        weights = (problem.type, problem.gated) if self.specialised else ("", False)
-        return Kernel(self, *weights, self.config(dict(config)))
+        traits = self.traits(problem).items() if self.specialised else ()
+        weights = problem.type if self.specialised else ""
+        return Kernel(
+            self, weights, tuple((name, int(value)) for name, value in traits if value), self.config(dict(config))
+        )
 
 
 @dataclass(frozen=True)
 class Kernel:
-    """What is compiled. One kernel serves every shape of its type and fusion."""
+    """What is compiled. One kernel serves every shape of its type and traits."""
 
     solver: Solver
     type: str
-    gated: bool
+    traits: tuple[tuple[str, int], ...]
+    """Those that are not zero."""
     config: Config
+
+    def trait(self, name: str) -> int:
+        return dict(self.traits).get(name, 0)
 
     @cached_property
     def name(self) -> str:
-        family = ".".join(filter(None, [self.solver.name, self.type, "gated" if self.gated else ""]))
-        return f"{family}({config_text(self.config)})"
+        traits = (name if value == 1 else f"{name}{value}" for name, value in self.traits)
+        return f"{'.'.join(filter(None, [self.solver.name, self.type, *traits]))}({config_text(self.config)})"
 
     @cached_property
     def symbol(self) -> str:
@@ -99,15 +112,63 @@ MMVQ = Solver(
         "early_launch": (0, 1),
     },
     specialised=True,
+    applies=lambda p, tree: p.batch_max == 1 or (p.batch_max <= 8 and (p.experts > 0 or not p.operands)),
+    traits=lambda p: {
+        "gated": p.gated,
+        "routed": p.experts > 0,
+        "columns": p.batch_max if p.batch_max > 1 and not p.experts else 0,
+    },
 )
+
+MMQ = Solver(
+    name="mmq",
+    header=paths.NATIVE / "kernels" / "tuner-mmq-tables.cuh",
+    template=paths.PATCHES / "templates" / "mmq.j2",
+    domain={
+        "nwarps": _powers_of_two(2, 16),
+        "tile_rows": (32, 64, 128),
+        "tile_columns": range(8, 129, 8),
+        "occupancy": range(1, 9),
+        "stream_k": range(9),
+        "fuse_gate": (0, 1),
+    },
+    specialised=True,
+    applies=lambda p, tree: p.batch_max > 1 and p.type in tree.mmq_types and not p.shares_an_expert,
+    traits=lambda p: {"ragged": p.rows % 128 != 0},
+    own_unit=True,
+)
+
+BLAS = Solver(
+    name="blas",
+    header=paths.NATIVE / "kernels" / "tuner-blas.cuh",
+    template=paths.PATCHES / "templates" / "plain.j2",
+    domain={"chunk_mb": range(1, 4097)},
+    specialised=False,
+    applies=lambda p, tree: p.batch_max > 8 and not p.experts and p.type in tree.mmvq_types,
+    half_inputs=True,
+)
+
+FAMILY = Solver(
+    name="family",
+    header=paths.NATIVE / "kernels" / "tuner-family.h",
+    template=paths.PATCHES / "templates" / "plain.j2",
+    domain={"family": (0, 1, 2)},
+    specialised=False,
+    applies=lambda p, tree: (
+        1 < p.batch_max <= 32 and set(p.operands) <= {"expert_inputs"} and p.type in tree.mmvq_types
+    ),
+)
+
+GPU_SOLVERS = MMVQ, MMQ, BLAS, FAMILY
 
 ROWS = Solver(
     name="rows",
     header=paths.NATIVE / "kernels" / "tuner-rows.h",
-    template=paths.PATCHES / "templates" / "rows.j2",
+    template=paths.PATCHES / "templates" / "plain.j2",
     domain={
         "mapping": (0, 1, 2),
         "chunk_rows": range(1, 4097),
+        "tile_columns": range(1, 257),
         "tile_k": (0, *_powers_of_two(256, 16384)),
         "prefetch_rows": range(65),
         "private_input": (0, 1),

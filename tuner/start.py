@@ -12,8 +12,9 @@ from tuner.backends import BACKENDS
 from tuner.build import base, bundle, harness, tuned
 from tuner.build.candidates import Builder
 from tuner.errors import InputError
-from tuner.lab import Lab, Served
+from tuner.lab import Lab
 from tuner.model import resolve, substitute
+from tuner.served import Served
 from tuner.source import default, hooks
 from tuner.worker.supervisor import Setup, Worker
 
@@ -34,6 +35,9 @@ class Options:
     trials: int | None = None
     budget_seconds: float | None = None
     min_gain: float = 0.05
+    batches: str | None = None
+    ubatch: int | None = None
+    max_workspace_mb: int = 512
 
 
 @dataclass(frozen=True)
@@ -43,7 +47,6 @@ class Ready:
     lab: Lab
     base: base.Base
     model: resolve.Model
-    served: Served
     workload: workload.Workload
     warnings: list[str]
 
@@ -52,7 +55,8 @@ class Ready:
 def ready(options: Options) -> Iterator[Ready]:
     # Everything that can be refused is refused before anything is built or written.
     model = resolve.resolve(options.model or "synth:tiny")
-    placed = placement.parse(options.llama_flags)
+    placed = placement.parse(options.llama_flags, options.ubatch)
+    batches = placement.batch_sizes(options.batches, placed)
     device, space = hardware.choose(options.arch, options.device, options.space)
     backend, architecture = BACKENDS[device.backend], space.architectures[device.arch]
     base.check_options(options.cmake)
@@ -96,7 +100,7 @@ def ready(options: Options) -> Iterator[Ready]:
                 file.path, placed if backend.on_host else placement.fitted(placed, file.path, built.bin, setup.env)
             )
             with Worker(setup) as worker:
-                seen = workload.observe(worker, served, backend)
+                seen = workload.observe(worker, served, backend, batches)
             lab = Lab(
                 seen.target,
                 device,
@@ -104,6 +108,7 @@ def ready(options: Options) -> Iterator[Ready]:
                 Builder(built.sdk, backend, toolchain.kernels, architecture.warp_size),
                 stack.enter_context(Worker(dataclasses.replace(setup, target=str(seen.target)))),
                 stack.enter_context(database.opened(database_path)),
+                options.max_workspace_mb << 20,
             )
-            load = workload.measure(lab, model, seen)
-        yield Ready(lab, built, model, served, load, warnings)
+            load = workload.measure(lab, model, served, seen)
+        yield Ready(lab, built, model, load, warnings)

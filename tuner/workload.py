@@ -1,18 +1,19 @@
 """The problems that a model really dispatches, and how much of its time they take."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from tuner.backends.interface import Backend
 from tuner.errors import TunerError
-from tuner.lab import Lab, NoRoom, Served
+from tuner.lab import Lab, NoRoom
 from tuner.model import estimate
 from tuner.model.estimate import Skipped
 from tuner.model.resolve import Model
 from tuner.problem import Problem, Target
 from tuner.records import Outcome
-from tuner.worker.bench import Baseline, Bench
-from tuner.worker.supervisor import SET_UP_SECONDS, Died, Worker
+from tuner.served import Served, Stepper
+from tuner.worker.bench import Baseline
+from tuner.worker.supervisor import Died, Worker
 from tuner.worker.table import Dispatch
 
 
@@ -20,35 +21,48 @@ from tuner.worker.table import Dispatch
 class Observation:
     target: Target
     dispatches: list[Dispatch]
-    token_seconds: float
+    step_seconds: dict[int, float]
+    """By batch size."""
 
 
 @dataclass(frozen=True)
 class Job:
     problem: Problem
     calls: int
-    """Per token."""
+    """Per step."""
     baseline: Baseline
     share: float
-    """Of a token's time, predicted from the problem's time alone."""
+    """Of a step's time at this batch size, predicted from the problem's time alone."""
 
 
 @dataclass(frozen=True)
 class Workload:
     jobs: list[Job]
-    """The largest share first."""
+    """By batch size, and then with the largest share first."""
     skipped: list[Skipped]
-    token_seconds: float
+    served: Served
+    step_seconds: dict[int, float]
 
-    @property
-    def tunable_share(self) -> float:
-        return sum(job.share for job in self.jobs)
+    def tunable_share(self, batch: int) -> float:
+        return sum(job.share for job in self.jobs if job.problem.batch_max == batch)
+
+    def steppers(self, worker: Worker) -> list[Stepper]:
+        return [Stepper(worker, self.served, batch, seconds) for batch, seconds in self.step_seconds.items()]
 
 
-def observe(worker: Worker, served: Served, backend: Backend) -> Observation:
+def test_name(batch: int) -> str:
+    """As llama-bench would say."""
+    return "tg" if batch == 1 else f"pp{batch}"
+
+
+def observe(worker: Worker, served: Served, backend: Backend, batches: Sequence[int]) -> Observation:
+    dispatches, step_seconds = [], {}
     try:
-        dispatches = served.call(worker, SET_UP_SECONDS, Bench.dispatches, {})
-        [[token_seconds]] = served.call(worker, SET_UP_SECONDS, Bench.generate_in_turn, [{}], 9, 1)
+        for batch in batches:
+            stepper = Stepper(worker, served, batch)
+            # A prompt also has matmuls of one token, for its last logits. They are generation's to tune.
+            dispatches += [seen for seen in stepper.dispatches({}) if seen.problem.batch_max == batch]
+            [[step_seconds[batch]]] = stepper.time_in_turn([{}], 9 if batch == 1 else 1, 1)
     except Died as error:
         raise TunerError(f"Stock llama.cpp fails on this model: {error}") from None
     targets = [target for dispatch in dispatches if (target := Target.parse(dispatch.target)).backend == backend.name]
@@ -58,27 +72,30 @@ def observe(worker: Worker, served: Served, backend: Backend) -> Observation:
             f"Nothing can be tuned: none of the model's matmuls reach the {backend.device_kind}'s quantized kernels. "
             + (advice if backend.on_host else "They are unquantized, or the flags keep them on the CPU.")
         )
-    return Observation(targets[0], dispatches, token_seconds)
+    return Observation(targets[0], dispatches, step_seconds)
 
 
-def measure(lab: Lab, model: Model, seen: Observation) -> Workload:
+def measure(lab: Lab, model: Model, served: Served, seen: Observation) -> Workload:
     tree, backend = lab.builder.tree, lab.builder.backend
     reasons: dict[str, str] = {}
     timed: list[tuple[Dispatch, Baseline]] = []
     for dispatch in seen.dispatches:
         result = _baseline(lab, dispatch)
         if isinstance(result, str):
-            reasons |= dict.fromkeys(dispatch.calls, result)
+            reasons = dict.fromkeys(dispatch.calls, result) | reasons
         else:
             timed.append((dispatch, result))
 
-    # A problem alone can take longer than in the model, where kernels overlap; the shares still cannot pass the whole.
-    seconds = [d.calls.total() * max((b.verdict.time_us or 0) - b.neighbour_us, 0) / 1e6 for d, b in timed]
-    whole = max(seen.token_seconds, sum(seconds))
-    jobs = [Job(d.problem, d.calls.total(), b, own / whole) for (d, b), own in zip(timed, seconds, strict=True)]
+    jobs = []
+    for batch, step_seconds in seen.step_seconds.items():
+        here = [(dispatch, baseline) for dispatch, baseline in timed if dispatch.problem.batch_max == batch]
+        seconds = [d.calls.total() * max((b.verdict.time_us or 0) - b.neighbour_us, 0) / 1e6 for d, b in here]
+        # A problem can take longer alone than in the model, where kernels overlap; still, shares cannot pass the whole.
+        whole = max(step_seconds, sum(seconds))
+        jobs += [Job(d.problem, d.calls.total(), b, own / whole) for (d, b), own in zip(here, seconds, strict=True)]
 
-    unhooked = f"llama.cpp {'repacks it' if backend.on_host else 'keeps it on the CPU'}, or generation does not use it"
-    tuned = _with_gates(dispatch for dispatch, _ in timed)
+    unhooked = f"llama.cpp {'repacks it' if backend.on_host else 'keeps it on the CPU'}, or does not multiply it here"
+    tuned = _tensors(dispatch for dispatch, _ in timed)
     skipped = [
         Skipped(tensor.name, reasons.get(tensor.name) or estimate.type_fault(tensor, tree) or unhooked)
         for tensor in estimate.matrices(model.tensors)
@@ -86,7 +103,8 @@ def measure(lab: Lab, model: Model, seen: Observation) -> Workload:
     ]
     if not jobs:
         raise TunerError(f"Nothing can be tuned. {estimate.summary(skipped)}")
-    return Workload(sorted(jobs, key=lambda job: -job.share), skipped, seen.token_seconds)
+    jobs.sort(key=lambda job: (job.problem.batch_max, -job.share))
+    return Workload(jobs, skipped, served, seen.step_seconds)
 
 
 def _baseline(lab: Lab, dispatch: Dispatch) -> Baseline | str:
@@ -102,9 +120,12 @@ def _baseline(lab: Lab, dispatch: Dispatch) -> Baseline | str:
     return baseline if baseline.verdict.outcome == Outcome.OK else f"outside the model, {baseline.verdict.detail}"
 
 
-def _with_gates(dispatches: Iterable[Dispatch]) -> set[str]:
-    """The hook names a fused call by its up matrix alone."""
+def _tensors(dispatches: Iterable[Dispatch]) -> set[str]:
+    """The hook names a fused call by its up matrix alone, and a copy from the host as DEVICE#name#N."""
     names = set()
     for dispatch in dispatches:
-        names |= {*dispatch.calls, *(estimate.gate_of(name) for name in dispatch.calls if dispatch.problem.gated)}
+        ups = {name.split("#")[1] if "#" in name else name for name in dispatch.calls}
+        if dispatch.problem.shares_an_expert:
+            ups |= {name.replace("_exps", "_shexp") for name in ups}
+        names |= ups | {estimate.gate_of(name) for name in ups if dispatch.problem.gated}
     return names

@@ -1,6 +1,7 @@
 // The ggml backend under test, and memory on it.
 #pragma once
 
+#include "ggml-alloc.h"
 #include "ggml-backend-impl.h"
 #include "ggml-cpp.h"
 #include "tuner-table.h"

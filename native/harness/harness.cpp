@@ -102,6 +102,7 @@ PYBIND11_MODULE(tuner_harness, m) {
     m.def("count", ggml_tuner_count);
     m.def("dispatches", dispatches);
     m.def("quantize", quantize);
+    m.def("row_bytes", [](const std::string & type, int64_t k) { return ggml_row_size(type_named(type), k); });
     m.def("block_size", [](const std::string & type) { return ggml_blck_size(type_named(type)); });
 
     py::class_<device>(m, "Device")
@@ -110,10 +111,12 @@ PYBIND11_MODULE(tuner_harness, m) {
         .def("free_bytes", &device::free_bytes);
 
     py::class_<rig>(m, "Rig")
-        .def(py::init([](const device & owner, const py::handle & problem, int copies, int calls, size_t band) {
-                 return std::make_unique<rig>(owner, problem_of(problem), copies, calls, band);
+        .def(py::init([](const device & owner, const py::handle & problem, int copies, size_t band) {
+                 return std::make_unique<rig>(owner, problem_of(problem), copies, band);
              }),
              py::keep_alive<1, 2>())
+        .def("set_batch", &rig::set_batch)
+        .def("route", [](rig & r, int call, const array<int32_t> & ids) { r.route(call, ids.data()); })
         .def("write", [](rig & r, const std::string & name, const py::array & data) { r.write(name, data.data(), data.nbytes()); })
         .def("read",
              [](const rig & r, const std::string & name) {
@@ -133,5 +136,5 @@ PYBIND11_MODULE(tuner_harness, m) {
         .def("vocabulary", &model::vocabulary)
         .def("forget", &model::forget)
         .def("decode", &model::decode, unlocked())
-        .def("logits", [](const model & self) { return array<float>(self.vocabulary(), self.logits()); });
+        .def("logits", [](const model & self, int token) { return array<float>(self.vocabulary(), self.logits(token)); });
 }

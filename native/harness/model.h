@@ -54,22 +54,24 @@ public:
 
     void forget() { llama_memory_clear(llama_get_memory(context.get()), false); }
 
-    // Appends the tokens to the sequence, in one batch, and gives the seconds that took.
-    double decode(std::vector<llama_token> tokens) {
+    // Appends the tokens to the sequence in one batch, with logits where `wanted`, and gives the seconds that took.
+    double decode(std::vector<llama_token> tokens, std::vector<int8_t> wanted) {
+        llama_batch batch = llama_batch_get_one(tokens.data(), int32_t(tokens.size()));
+        batch.logits      = wanted.data();
         return seconds_for([&] {
-            if (llama_decode(context.get(), llama_batch_get_one(tokens.data(), int32_t(tokens.size()))) != 0) {
+            if (llama_decode(context.get(), batch) != 0) {
                 throw std::invalid_argument("llama.cpp cannot decode tokens with this model");
             }
             llama_synchronize(context.get());
         });
     }
 
-    const float * logits() const {
-        const float * last = llama_get_logits_ith(context.get(), -1);
-        if (!last) {
+    const float * logits(int token) const {
+        const float * row = llama_get_logits_ith(context.get(), token);
+        if (!row) {
             throw std::invalid_argument("the model gives no logits");
         }
-        return last;
+        return row;
     }
 
 private:

@@ -18,6 +18,23 @@ inline glu glu_named(const char * name) {
     return glu(index);
 }
 
+// Which expert and which input column each slot of the output has. A dense product has one expert.
+struct routing {
+    const int32_t * ids;
+    int             ids_stride, used, slots;
+    bool            own_inputs;
+
+    static routing of(const tuner_call & call) {
+        const tuner_problem & p = call.problem;
+        return { call.ids, int(call.ids_stride), std::max(p.experts_used, 1), int(tuner_slots(&p)),
+                 (p.operands & TUNER_EXPERT_INPUTS) != 0 };
+    }
+
+    __device__ __forceinline__ int expert(int slot) const { return ids[slot / used * ids_stride + slot % used]; }
+
+    __device__ __forceinline__ int column(int slot) const { return own_inputs ? slot : slot / used; }
+};
+
 struct epilogue {
     const float *bias, *gate_bias, *scale, *gate_scale;
     glu           op;

@@ -1,7 +1,8 @@
 // A tunable quantized matrix-vector product over upstream's vec_dot functions.
 //
 // A block of `nwarps` warps is cut into row groups of `threads_per_row` threads. Each group sums
-// `rows_per_thread` rows, and the block's rows make one tile. docs/search-spaces.md lists the parameters.
+// `rows_per_thread` rows, and the block's rows make one tile. A dense batch is summed in one pass over the weights;
+// with experts, each slot has its own blocks. docs/search-spaces.md lists the parameters.
 #pragma once
 
 #include "tuner-epilogue.cuh"
@@ -18,6 +19,9 @@ struct mmvq_args {
     int          rows;
     int          blocks_per_row;
     epilogue     fused;
+    routing      route;
+    const char * shared_matrices[2];
+    float *      shared_output;
 };
 
 template <typename C> struct mmvq_shape {
@@ -26,12 +30,16 @@ template <typename C> struct mmvq_shape {
     static constexpr int threads       = C::nwarps * C::warp_size;
     static constexpr int tile_rows     = threads / C::threads_per_row * C::rows_per_thread;
     static constexpr int matrices      = C::gated ? 2 : 1;
+    // The sums that belong to one row: of the weights and the gate, or of each column of the batch.
+    static constexpr int sums          = C::gated ? 2 : C::columns;
     static constexpr int warps_per_row = divide_up(C::threads_per_row, C::warp_size);
     static constexpr int block_values  = traits::qk;
     static constexpr int input_blocks  = traits::qk / QK8_1;
     // A weight block is read in qi / vdr calls of vec_dot, and a thread makes `slices` neighbouring ones.
     static constexpr int threads_per_block = traits::qi / C::vdr / C::slices;
 
+    static_assert(C::columns == 1 || !(C::gated || C::routed), "only a plain dense product takes several columns");
+    static_assert(C::split_k == 1 || (C::columns == 1 && !C::routed), "k is only split for one dense column");
     static_assert(threads % C::threads_per_row == 0, "row groups must fill the block");
     static_assert((C::threads_per_row & (C::threads_per_row - 1)) == 0, "threads_per_row must be a power of two");
     static_assert(C::rows_per_thread <= C::threads_per_row, "each row needs a thread to write it");
@@ -92,8 +100,8 @@ __device__ __forceinline__ void sum_rows(const mmvq_args & a, const block_q8_1 *
         for (int m = 0; m < M; ++m) {
 #pragma unroll
             for (int r = 0; r < R; ++r) {
-                sums[m][r] += dot_part<C>(a.matrices[m] + offsets[r] + block * C::block_bytes,
-                                          input + block * S::input_blocks, part);
+                sums[m][r] += dot_part<C>(a.matrices[C::gated ? m : 0] + offsets[r] + block * C::block_bytes,
+                                          input + (block + (C::gated ? 0 : m * blocks)) * S::input_blocks, part);
             }
         }
     }
@@ -102,7 +110,7 @@ __device__ __forceinline__ void sum_rows(const mmvq_args & a, const block_q8_1 *
 // Leaves in `total` the sums of row `lane` of this thread's group, for lanes below rows_per_thread.
 // `turn` alternates between calls, so that one barrier is enough.
 template <typename C, int M, int R>
-__device__ __forceinline__ void reduce_rows(float (&sums)[M][R], [[maybe_unused]] int turn, float (&total)[2]) {
+__device__ __forceinline__ void reduce_rows(float (&sums)[M][R], [[maybe_unused]] int turn, float (&total)[M]) {
     using S             = mmvq_shape<C>;
     constexpr int width = C::threads_per_row < C::warp_size ? C::threads_per_row : C::warp_size;
     const int     lane  = threadIdx.x % width;
@@ -136,13 +144,39 @@ __device__ __forceinline__ void reduce_rows(float (&sums)[M][R], [[maybe_unused]
     }
 }
 
+// Points `a` at this block's slot, and gives its expert. The shared expert has the slots behind the routed ones.
+template <typename C> __device__ __forceinline__ int enter_slot(mmvq_args & a) {
+    using S           = mmvq_shape<C>;
+    const int  slot   = blockIdx.z;
+    const bool shared = C::gated && slot >= a.route.slots;
+    const int  expert = shared ? 0 : a.route.expert(slot);
+    const int  column = shared ? slot - a.route.slots : a.route.column(slot);
+#pragma unroll
+    for (int m = 0; m < S::matrices; ++m) {
+        a.matrices[m] = shared ? a.shared_matrices[m]
+                               : a.matrices[m] + int64_t(expert) * a.rows * a.blocks_per_row * C::block_bytes;
+    }
+    constexpr int block_bytes = C::inline_quantize ? S::block_values * sizeof(float) : S::input_blocks * sizeof(block_q8_1);
+    a.input                   = static_cast<const char *>(a.input) + int64_t(column) * a.blocks_per_row * block_bytes;
+    a.output                  = shared ? a.shared_output + int64_t(column) * a.rows : a.output + int64_t(slot) * a.rows;
+    return expert;
+}
+
 template <typename C> static __global__ void __launch_bounds__(mmvq_shape<C>::threads) tuned_mul_mat_vec_q(mmvq_args a) {
-    using S = mmvq_shape<C>;
+    using S    = mmvq_shape<C>;
+    int expert = 0;
+    // Which expert's weights to fetch is the result of an earlier kernel.
+    if constexpr (C::routed) {
+        wait_for_previous_kernel();
+        expert = enter_slot<C>(a);
+    }
 #pragma unroll
     for (int ahead = 0; ahead < C::prefetch; ++ahead) {
         prefetch_tile<C>(a, blockIdx.x + ahead * gridDim.x);
     }
-    wait_for_previous_kernel();
+    if constexpr (!C::routed) {
+        wait_for_previous_kernel();
+    }
     // Not sooner: upstream's kernels may count on everything before a matmul having finished when they start.
     if constexpr (C::early_launch) {
         let_next_kernel_start();
@@ -155,7 +189,7 @@ template <typename C> static __global__ void __launch_bounds__(mmvq_shape<C>::th
     if constexpr (C::inline_quantize) {
         extern __shared__ int4 quantized[];
         quantize<S::threads, 2>(static_cast<const float *>(a.input) + first_block * S::block_values,
-                                reinterpret_cast<block_q8_1 *>(quantized), blocks * S::block_values);
+                                reinterpret_cast<block_q8_1 *>(quantized), C::columns * blocks * S::block_values);
         __syncthreads();
         input = reinterpret_cast<const block_q8_1 *>(quantized);
     } else {
@@ -173,17 +207,22 @@ template <typename C> static __global__ void __launch_bounds__(mmvq_shape<C>::th
         const bool writes    = lane < C::rows_per_thread && row < a.rows;
 
         epilogue::terms terms;
-        if (C::split_k == 1 && writes) {
-            terms = a.fused.load<C::gated>(row, 0);
+        if (C::split_k == 1 && C::columns == 1 && writes) {
+            terms = a.fused.load<C::gated>(int64_t(expert) * a.rows + row, expert);
         }
-        float sums[S::matrices][C::rows_per_thread] = {};
-        float total[2]                              = {};
+        float sums[S::sums][C::rows_per_thread] = {};
+        float total[S::sums]                    = {};
         sum_rows<C>(a, input, first_row, first_block, blocks, sums);
         reduce_rows<C>(sums, turn, total);
 
         if (writes) {
-            if constexpr (C::split_k == 1) {
-                a.output[row] = a.fused.apply<C::gated>(terms, total[0], total[1]);
+            if constexpr (C::columns > 1) {
+#pragma unroll
+                for (int column = 0; column < C::columns; ++column) {
+                    a.output[int64_t(column) * a.rows + row] = total[column];
+                }
+            } else if constexpr (C::split_k == 1) {
+                a.output[row] = a.fused.apply<C::gated>(terms, total[0], total[S::sums - 1]);
             } else {
 #pragma unroll
                 for (int m = 0; m < S::matrices; ++m) {
@@ -224,29 +263,32 @@ template <typename C> struct mmvq {
     // Every device grants a block 48 KiB without opting in; the rest is left for reduce_rows.
     static constexpr size_t max_shared_input = 40 * 1024;
     static constexpr int    max_extent       = 1 << 26;
+    static constexpr int    max_slots        = 1024;
 
     static size_t shared_input_bytes(const tuner_problem & p) {
         const int64_t blocks = divide_up<int64_t>(p.k / S::block_values, C::split_k);
-        return C::inline_quantize ? blocks * S::input_blocks * sizeof(block_q8_1) : 0;
+        return C::inline_quantize ? C::columns * blocks * S::input_blocks * sizeof(block_q8_1) : 0;
     }
 
     // A block that quantizes for itself may read the input after another has written its rows over it.
     static bool must_copy_input(const tuner_call & call) {
-        return C::inline_quantize && C::split_k == 1 && call.output < call.input + call.problem.k &&
-               call.input < call.output + call.problem.rows;
+        return C::inline_quantize && C::split_k == 1 && tuner_output_overlaps_input(&call);
     }
 
     static size_t input_bytes(const tuner_call & call) {
+        const int64_t values = call.problem.k * tuner_input_columns(&call.problem);
         if constexpr (C::inline_quantize) {
-            return must_copy_input(call) ? call.problem.k * sizeof(float) : 0;
+            return must_copy_input(call) ? values * sizeof(float) : 0;
         } else {
-            return call.problem.k / QK8_1 * sizeof(block_q8_1);
+            return values / QK8_1 * sizeof(block_q8_1);
         }
     }
 
     static int64_t workspace_bytes(const tuner_call * call) {
         const tuner_problem & p = call->problem;
-        if (p.batch_max != 1 || p.experts != 0 || (call->gate != nullptr) != C::gated ||
+        const bool batch_fits   = C::routed ? tuner_slots(&p) <= max_slots
+                                            : p.batch_max == C::columns && (C::columns == 1 || p.operands == 0);
+        if (!batch_fits || (p.experts != 0) != C::routed || (call->gate != nullptr) != C::gated ||
             glu_named(p.glu) == glu::unknown || call->gpu.warp_size != C::warp_size || p.rows > max_extent ||
             p.k > max_extent || shared_input_bytes(p) > max_shared_input) {
             return TUNER_DECLINE;
@@ -265,12 +307,17 @@ template <typename C> struct mmvq {
             rows,
             k / S::block_values,
             epilogue::of(*call),
+            routing::of(*call),
+            { static_cast<const char *>(call->shared_weights), static_cast<const char *>(call->shared_gate) },
+            call->shared_output,
         };
+        const int values = k * int(tuner_input_columns(&call->problem));
+        const int slots  = C::routed ? a.route.slots + (call->shared_output ? int(call->problem.batch_max) : 0) : 1;
 
         int error = 0;
         if constexpr (!C::inline_quantize) {
-            error = tuner::launch(gpu, quantize_input, divide_up(k, quantize_span), quantize_threads, 0, call->input,
-                                  static_cast<block_q8_1 *>(call->workspace), k);
+            error = tuner::launch(gpu, quantize_input, divide_up(values, quantize_span), quantize_threads, 0, call->input,
+                                  static_cast<block_q8_1 *>(call->workspace), values);
         } else if (must_copy_input(*call)) {
             error = cudaMemcpyAsync(call->workspace, call->input, input_bytes(*call), cudaMemcpyDeviceToDevice,
                                     static_cast<cudaStream_t>(gpu.stream));
@@ -278,10 +325,10 @@ template <typename C> struct mmvq {
 
         int blocks = divide_up(rows, S::tile_rows);
         if constexpr (C::blocks_per_cu > 0) {
-            blocks = std::min(blocks, divide_up(C::blocks_per_cu * gpu.multiprocessors, C::split_k));
+            blocks = std::min(blocks, divide_up(C::blocks_per_cu * gpu.multiprocessors, C::split_k * slots));
         }
         if (!error) {
-            error = tuner::launch(gpu, tuned_mul_mat_vec_q<C>, dim3(blocks, C::split_k), S::threads,
+            error = tuner::launch(gpu, tuned_mul_mat_vec_q<C>, dim3(blocks, C::split_k, slots), S::threads,
                                   shared_input_bytes(call->problem), a);
         }
         if (!error && C::split_k > 1) {

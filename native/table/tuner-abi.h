@@ -38,14 +38,30 @@ struct tuner_problem {
     int32_t      precision_input;
 };
 
+enum tuner_family { TUNER_FAMILY_MMVQ, TUNER_FAMILY_MMQ_FEW, TUNER_FAMILY_MMQ };
+
+// Upstream's routines, for the call that `context` stands for. They run on its stream.
+struct tuner_services {
+    // The next `values` weights from `from` on, as float16.
+    void (*dequantize)(void * context, const void * from, void * to, int64_t values);
+    // output = factors[0] * weights * input + factors[1] * output over `rows` rows: float16 operands, float32 sums.
+    // `factors` is in device memory.
+    void (*gemm)(void * context, const void * weights, const void * input, float * output, int rows, const float * factors);
+    // Quantizes the input for MMQ. With experts it also sorts the slots by expert, into tiles of `tile_width`.
+    void (*prepare_mmq)(void * context, int tile_width, void * input, int32_t * input_order, int32_t * output_order, void * tiles);
+    bool (*family_serves)(void * context, int family);
+    void (*family_run)(void * context, int family);
+};
+
 struct tuner_gpu {
     void * stream;
+    int    compute_capability;  // as ggml numbers it
     int    multiprocessors;
     int    warp_size;
     size_t shared_bytes;      // the most that a block may opt in to
     bool   dependent_launch;  // a kernel may start before the one ahead of it has finished
     void * context;
-    void * (*blas)(void * context);  // a BLAS handle on `stream`
+    const struct tuner_services * upstream;
 };
 
 // On the CPU every thread of the pool makes the same call, with its own `thread`.
@@ -70,6 +86,7 @@ struct tuner_call {
 
     const void *    weights;
     const void *    gate;
+    size_t          row_bytes;
     const float *   input;
     const int32_t * ids;
     int64_t         ids_stride;
@@ -87,6 +104,20 @@ struct tuner_call {
     struct tuner_gpu gpu;
     struct tuner_cpu cpu;
 };
+
+// A slot is one column of the output: a token or, with experts, one of a token's experts.
+static inline int64_t tuner_slots(const struct tuner_problem * p) {
+    return p->batch_max * (p->experts ? p->experts_used : 1);
+}
+
+static inline int64_t tuner_input_columns(const struct tuner_problem * p) {
+    return p->operands & TUNER_EXPERT_INPUTS ? tuner_slots(p) : p->batch_max;
+}
+
+static inline bool tuner_output_overlaps_input(const struct tuner_call * call) {
+    const struct tuner_problem * p = &call->problem;
+    return call->output < call->input + p->k * tuner_input_columns(p) && call->input < call->output + p->rows * tuner_slots(p);
+}
 
 #define TUNER_DECLINE (-1)
 

@@ -1,9 +1,10 @@
 // GGML_TUNER=off       run stock
 // GGML_TUNER_LOG=1     print each problem's first hit or miss, and the counts at exit
-// GGML_TUNER_FORCE=N   ignore shapes: of the entries that can serve a call, run the Nth (for test-backend-ops)
+// GGML_TUNER_FORCE=N   ignore shapes: of the kernels that can serve a call, run the Nth (for test-backend-ops)
 #define TUNER_TABLE_BUILD
 #include "tuner-table.h"
 
+#include <algorithm>
 #include <cinttypes>
 #include <cstdio>
 #include <cstdlib>
@@ -85,7 +86,9 @@ struct table {
             if (force.empty()) {
                 return { entry.kernel, size_t(bytes), nullptr };
             }
-            able.push_back({ entry.kernel, size_t(bytes), nullptr });
+            if (std::none_of(able.begin(), able.end(), [&](const tuner_choice & c) { return c.kernel == entry.kernel; })) {
+                able.push_back({ entry.kernel, size_t(bytes), nullptr });
+            }
         }
         return able.empty() ? tuner_choice{} : able[std::strtoul(force.c_str(), nullptr, 10) % able.size()];
     }

@@ -13,7 +13,8 @@ static inline bool tuner_is_plain(const struct ggml_tensor * tensor) {
     return ggml_is_contiguous(tensor) && (uintptr_t) tensor->data % 16 == 0;
 }
 
-// False for what no record may serve: strided, broadcast, hinted or unquantized matmuls.
+// False for what no record may serve: strided, broadcast, hinted or unquantized matmuls,
+// and those whose input or output a 32-bit index cannot cover.
 static inline bool tuner_describe(struct tuner_call * call, const struct ggml_tensor * matmul,
                                   const struct ggml_tensor * weights, const struct ggml_tensor * input,
                                   const struct ggml_tensor * ids, struct ggml_tensor * output) {
@@ -21,7 +22,7 @@ static inline bool tuner_describe(struct tuner_call * call, const struct ggml_te
                            (ids ? input->ne[1] != 1 && input->ne[1] != ids->ne[0] : weights->ne[2] != 1 || input->ne[2] != 1);
     if (!ggml_is_quantized(weights->type) || input->type != GGML_TYPE_F32 || output->type != GGML_TYPE_F32 ||
         broadcast || !tuner_is_plain(weights) || !tuner_is_plain(input) || !ggml_is_contiguous(output) ||
-        matmul->op_params[TUNER_PARAM_HINT] != 0) {
+        matmul->op_params[TUNER_PARAM_HINT] != 0 || ggml_nelements(input) > INT32_MAX || ggml_nelements(output) > INT32_MAX) {
         return false;
     }
 
@@ -43,8 +44,9 @@ static inline bool tuner_describe(struct tuner_call * call, const struct ggml_te
         call->ids             = (const int32_t *) ids->data;
         call->ids_stride      = (int64_t) (ids->nb[1] / sizeof(int32_t));
     }
-    call->weights = weights->data;
-    call->input   = (const float *) input->data;
-    call->output  = (float *) output->data;
+    call->weights   = weights->data;
+    call->row_bytes = weights->nb[1];
+    call->input     = (const float *) input->data;
+    call->output    = (float *) output->data;
     return true;
 }

@@ -2,8 +2,9 @@
 #include "ggml-backend-impl.h"
 
 #include "../ggml-tuner/tuner-describe.h"
-#include "../ggml-tuner/tuner-fusion.h"
 #include "../ggml-tuner/tuner-hook-gpu.cuh"
+#include "../ggml-tuner/tuner-services.cuh"
+#include "../ggml-tuner/tuner-upstream.h"
 
 #include <string>
 #include <vector>
@@ -130,6 +131,11 @@ bool ggml_tuner_gpu_matmul(ggml_backend_cuda_context & context, const ggml_tenso
     if (weights->buffer->buft != ggml_backend_cuda_buffer_type(context.device)) {
         return false;
     }
+    // MMQ reads the padding behind the last row. Behind weights that were only just copied here, that is not zeroed.
+    if (ggml_backend_buffer_get_usage(weights->buffer) == GGML_BACKEND_BUFFER_USAGE_COMPUTE &&
+        ggml_backend_buffer_get_alloc_size(weights->buffer, weights) != ggml_nbytes(weights)) {
+        return false;
+    }
     const ggml_tensor * matmul = fusion ? find_matmul(output, weights, 3) : output;
     tuner_call          call;
     if (!matmul || !tuner_describe(&call, matmul, weights, input, ids, output) ||
@@ -137,12 +143,11 @@ bool ggml_tuner_gpu_matmul(ggml_backend_cuda_context & context, const ggml_tenso
         return false;
     }
 
-    const auto & info = ggml_cuda_info().devices[context.device];
-    call.target       = target(context.device);
-    call.gpu          = {
-        context.stream(), info.nsm, info.warp_size, info.smpbo, dependent_launch(info.cc), &context,
-        [](void * owner) -> void * { return static_cast<ggml_backend_cuda_context *>(owner)->cublas_handle(); },
-    };
+    const auto & info  = ggml_cuda_info().devices[context.device];
+    tuner_frame  frame = { context, weights, input, ids, output, call.problem };
+    call.target        = target(context.device);
+    call.gpu           = { context.stream(),          info.cc, info.nsm,          info.warp_size, info.smpbo,
+                           dependent_launch(info.cc), &frame,  &upstream_services };
 
     const tuner_choice choice = ggml_tuner_choose(&call, weights->name);
     if (!choice.kernel) {

@@ -13,7 +13,7 @@ enum { right, wrong_mapping, skips_a_block, writes_nothing, writes_past_the_end,
        right_only_after_another, wrong_in_the_model };
 
 struct plain {
-    static constexpr int mapping = 0, chunk_rows = 16, tile_k = 0, prefetch_rows = 0, private_input = 0;
+    static constexpr int mapping = 0, chunk_rows = 16, tile_columns = 1, tile_k = 0, prefetch_rows = 0, private_input = 0;
 };
 
 inline int calls_of_the_right_kernel = 0;

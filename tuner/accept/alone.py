@@ -4,13 +4,14 @@ from collections.abc import Mapping, Sequence
 from functools import partial
 
 from tuner import progress
-from tuner.accept import gain
+from tuner.accept import batch_range, gain
 from tuner.accept.finalists import Finalist
-from tuner.lab import Lab, timeout_for
+from tuner.lab import Lab
 from tuner.problem import Problem
 from tuner.records import Entry, Measurement, Outcome, Record
 from tuner.solvers import STOCK
 from tuner.worker.bench import Bench
+from tuner.worker.supervisor import timeout_for
 from tuner.workload import Job
 
 _TRIES = 3
@@ -31,7 +32,10 @@ def decide(
                 if isinstance(measured, Measurement):
                     lab.overturn(finalist.trial, measured)
                 elif measured.passes(min_gain):
-                    faster[problem] = _record(lab, finalist, measured)
+                    if isinstance(covered := batch_range.widest(lab, finalist), Measurement):
+                        lab.overturn(finalist.trial, covered)
+                    else:
+                        faster[problem] = _record(lab, finalist, covered, measured)
                 else:
                     evidence = {"noise_floor": measured.noise_floor, "inconclusive": measured.drowned(min_gain)}
                     if evidence["inconclusive"]:
@@ -54,8 +58,9 @@ def replay(lab: Lab, record: Record) -> Measurement:
     """
     [kernel] = lab.contents([Record.from_row(*record.to_row())]).values()
     lab.worker.stop()
+    timeout = timeout_for(_REPLAY_SECONDS + record.stock.time_us / 1e6)
     with lab.worker as fresh:
-        return lab.guarded(lambda: fresh.call(timeout_for(_REPLAY_SECONDS), Bench.verify_alone, record.problem, kernel))
+        return lab.guarded(lambda: fresh.call(timeout, Bench.verify_alone, record.problem.tuned_at, kernel))
 
 
 def stock_record(lab: Lab, job: Job) -> Record:
@@ -63,8 +68,8 @@ def stock_record(lab: Lab, job: Job) -> Record:
     return Record(lab.target, job.problem, (stock,), lab.provenance)
 
 
-def _record(lab: Lab, finalist: Finalist, measured: gain.Gain) -> Record:
+def _record(lab: Lab, finalist: Finalist, covered: Problem, measured: gain.Gain) -> Record:
     trial, ratio = finalist.trial, measured.ratio
     evidence = {"ratio": ratio.value, "ci": [ratio.low, ratio.high], "noise_floor": measured.noise_floor}
     tuned = Entry(trial.solver, trial.config, measured.stock_us / ratio.value, trial.result.workspace_bytes, evidence)
-    return Record(lab.target, trial.problem, (tuned, Entry(STOCK, (), measured.stock_us)), lab.provenance)
+    return Record(lab.target, covered, (tuned, Entry(STOCK, (), measured.stock_us)), lab.provenance)

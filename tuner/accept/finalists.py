@@ -6,17 +6,18 @@ from dataclasses import dataclass
 from functools import partial
 
 from tuner import progress
-from tuner.lab import Lab, Served, timeout_for
+from tuner.lab import Lab
 from tuner.problem import Problem
 from tuner.records import Measurement, Trial
-from tuner.worker.bench import Bench
+from tuner.served import Stepper
 from tuner.worker.table import Loadable
+from tuner.workload import test_name
 
-_MAX_FINALISTS = 20
+_MAX_FINALISTS = 16
 _CHALLENGERS = 3
 _PLAY_OFF_ROUNDS = 4
 _SWEEPS = 2
-_TOKENS = 9
+_STEPS = 9
 _SECONDS = 20
 
 
@@ -26,17 +27,14 @@ class Finalist:
     loadable: Loadable
 
 
-def rank(
-    lab: Lab, served: Served, passed: Mapping[Problem, Sequence[Trial]], token_seconds: float
-) -> dict[Problem, list[Finalist]]:
+def rank(lab: Lab, stepper: Stepper, passed: Mapping[Problem, Sequence[Trial]]) -> dict[Problem, list[Finalist]]:
     """One problem at a time, with the others' leaders in place. A slow model gets fewer finalists, not more time."""
-    timings = _SECONDS / (token_seconds * _TOKENS) / _SWEEPS / max(len(passed), 1)
+    timings = _SECONDS / (stepper.seconds * _STEPS) / _SWEEPS / max(len(passed), 1)
     field = min(int(timings) - (1 + _CHALLENGERS) * _PLAY_OFF_ROUNDS, _MAX_FINALISTS)
     trials = [trial for found in passed.values() for trial in found[: max(field, _CHALLENGERS)]]
+    loadables = lab.loadables([lab.kernel(trial.problem, trial.solver, trial.config) for trial in trials])
     ranking: dict[Problem, list[Finalist]] = {}
-    for trial, loadable in zip(
-        trials, lab.loadables([lab.kernel(t.problem, t.solver, t.config) for t in trials]), strict=True
-    ):
+    for trial, loadable in zip(trials, loadables, strict=True):
         ranking.setdefault(trial.problem, []).append(Finalist(trial, loadable))
     contested = [problem for problem, finalists in ranking.items() if len(finalists) > 1 and field > 1] * _SWEEPS
     if not contested:
@@ -44,9 +42,7 @@ def rank(
 
     def times(problem: Problem, finalists: Sequence[Finalist], rounds: int) -> list[list[float]]:
         leaders = {other: found[0].loadable for other, found in ranking.items()}
-        tables = [leaders | {problem: finalist.loadable} for finalist in finalists]
-        timeout = timeout_for(len(tables) * rounds * _TOKENS * token_seconds)
-        return served.call(lab.worker, timeout, Bench.generate_in_turn, tables, _TOKENS, rounds)
+        return stepper.time_in_turn([leaders | {problem: finalist.loadable} for finalist in finalists], _STEPS, rounds)
 
     def contest(problem: Problem) -> list[Finalist]:
         leader, *rest = ranking[problem]
@@ -58,7 +54,7 @@ def rank(
         winner = best if all(mine < theirs for mine, theirs in zip(own, to_beat, strict=True)) else leader
         return [winner, *(finalist for finalist in ranking[problem] if finalist is not winner)]
 
-    with progress.task("Timing the finalists in the model") as update:
+    with progress.task(f"Timing the finalists in the model ({test_name(stepper.batch)})") as update:
         for step, problem in enumerate(contested):
             order = lab.guarded(partial(contest, problem))
             if isinstance(order, Measurement):

@@ -5,9 +5,10 @@ import time
 from dataclasses import dataclass
 
 from profiler.comparison import Ratio, speed_up
-from tuner.lab import Lab, timeout_for
+from tuner.lab import Lab
 from tuner.problem import Problem
 from tuner.worker.bench import Bench
+from tuner.worker.supervisor import timeout_for
 from tuner.worker.table import Loadable
 
 _ROUNDS = 15

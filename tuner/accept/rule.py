@@ -1,14 +1,18 @@
 """The acceptance rule, from the search's findings to the records in the database. docs/acceptance.md states it."""
 
 import dataclasses
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 
 from tuner import progress
 from tuner.accept import alone, finalists, together
 from tuner.errors import TunerError
-from tuner.lab import Lab, Served
-from tuner.records import Record
+from tuner.lab import Lab
+from tuner.problem import Problem
+from tuner.records import Entry, Record, Trial
 from tuner.search.loop import Findings
+from tuner.served import Stepper
 from tuner.workload import Workload
 
 
@@ -19,38 +23,56 @@ class Decision:
     withdrawn: list[tuple[Record, str]]
 
 
-def apply(lab: Lab, served: Served, workload: Workload, findings: Findings, min_gain: float) -> Decision:
+def apply(lab: Lab, workload: Workload, findings: Findings, min_gain: float) -> Decision:
     earlier = {job.problem: record for job in workload.jobs if (record := lab.current_record(job.problem))}
     settled = {problem for problem, record in earlier.items() if not record.inconclusive} - findings.new
     searched = [job for job in workload.jobs if findings.passed[job.problem] and job.problem not in settled]
     if not searched and not earlier:
         raise TunerError(f"Nothing could be measured: no candidate ran and was right. {findings.last_fault}".strip())
 
-    # The search's single timings are rough, so a config need only show half the gain to be looked at closely.
-    promising = {
-        job.problem: [
-            trial for trial in findings.passed[job.problem] if (trial.result.cost or 1) < 1 / (1 + min_gain / 2)
-        ]
-        for job in searched
-    }
-    ranking = finalists.rank(lab, served, promising, workload.token_seconds)
+    steppers = workload.steppers(lab.worker)
+    ranking: dict[Problem, list[finalists.Finalist]] = {}
+    for stepper in steppers:
+        problems = [job.problem for job in searched if job.problem.batch_max == stepper.batch]
+        ranking |= finalists.rank(lab, stepper, {p: _promising(findings.passed[p], min_gain) for p in problems})
     proposed = dict(earlier)
-    for record in alone.decide(lab, searched, ranking, min_gain):
-        if record.tuned or not (record.problem in earlier and earlier[record.problem].tuned):
-            proposed[record.problem] = record
+    for job, record in zip(searched, alone.decide(lab, searched, ranking, min_gain), strict=True):
+        if record.tuned or not (job.problem in earlier and earlier[job.problem].tuned):
+            proposed[job.problem] = _with_runners_up(record, findings.passed[job.problem])
 
-    whole = together.WholeModel(lab.worker, served, workload.token_seconds)
-
-    def fault(records: list[Record]) -> str | None:
-        contents = lab.contents(records)
-        return whole.fault(contents, {problem: kernel.name for problem, kernel in contents.items()})
-
+    withdrawn = []
     with progress.task("Checking the whole model"):
-        _, withdrawn = together.bisect([record for record in proposed.values() if record.tuned], fault)
+        for stepper in steppers:
+            tuned = [
+                record for record in proposed.values() if record.tuned and record.problem.batch_max == stepper.batch
+            ]
+            withdrawn += together.bisect(tuned, partial(_fault, lab, stepper))[1]
     for record, reason in withdrawn:
-        lab.database.withdraw(lab.target, record.problem, record.best.solver, record.best.config, reason)
-        proposed[record.problem] = dataclasses.replace(record, entries=(record.stock,))
+        problem = record.problem.tuned_at
+        lab.database.withdraw(lab.target, problem, record.best.solver, record.best.config, reason)
+        proposed[problem] = dataclasses.replace(record, problem=problem, entries=(record.stock,))
     for problem, record in proposed.items():
         if record != earlier.get(problem):
             lab.database.put(record)
     return Decision([proposed[job.problem] for job in workload.jobs if job.problem in proposed], withdrawn)
+
+
+def _promising(trials: Sequence[Trial], min_gain: float) -> list[Trial]:
+    """The search's single timings are rough, so a config need only show half the gain to be looked at closely."""
+    return [trial for trial in trials if (trial.result.cost or 1) < 1 / (1 + min_gain / 2)]
+
+
+def _with_runners_up(record: Record, passed: Sequence[Trial]) -> Record:
+    """Adds each other solver's best trial. It was verified and timed, but it serves nothing until it is accepted."""
+    others = {entry.solver: entry for entry in record.entries}
+    for trial in passed:
+        time_us = (trial.result.cost or 1) * record.stock.time_us
+        entry = Entry(trial.solver, trial.config, time_us, trial.result.workspace_bytes, {"accepted": False})
+        others.setdefault(trial.solver, entry)
+    del others[record.best.solver]
+    return dataclasses.replace(record, entries=(record.best, *sorted(others.values(), key=lambda e: e.time_us)))
+
+
+def _fault(lab: Lab, stepper: Stepper, records: list[Record]) -> str | None:
+    contents = lab.contents(records)
+    return together.fault(stepper, contents, {problem: kernel.name for problem, kernel in contents.items()})

@@ -1,5 +1,6 @@
 """The last rule: with all configs in place, the model's logits agree with stock's, and it is not slower."""
 
+import math
 import statistics
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -10,21 +11,20 @@ from numpy.typing import NDArray
 
 from profiler.comparison import Ratio, speed_up
 from tuner.errors import TunerError
-from tuner.lab import Served, timeout_for
 from tuner.problem import Problem
-from tuner.worker.bench import Bench
-from tuner.worker.supervisor import Died, Worker
+from tuner.served import Stepper
+from tuner.worker.supervisor import Died
 from tuner.worker.table import Contents
+from tuner.workload import test_name
 
 T = TypeVar("T")
 
 MAX_LOGITS_NMSE = 1e-3
 _LOGITS_TOKENS = 32
-_STOCK_BATCH = 16
 _ROUNDS = 9
 _CONFIDENCE = 0.95
 _CONFIDENCE_TO_WITHDRAW = 0.99
-_ROUND_SECONDS = 1.0
+_GENERATION_ROUND_SECONDS, _PROMPT_ROUND_SECONDS = 2.0, 0.1
 
 
 @dataclass(frozen=True)
@@ -40,76 +40,68 @@ class Logits:
 
 @dataclass(frozen=True)
 class EndToEnd:
-    tokens: int
+    test: str
+    """As llama-bench names it."""
     stock: float
     tuned: float
     """Tokens per second."""
     ratio: Ratio
 
 
-@dataclass(frozen=True)
-class WholeModel:
-    """A table, against stock in the same process and on the same tokens."""
-
-    worker: Worker
-    served: Served
-    token_seconds: float
-
-    def fault(self, contents: Contents, expected: Mapping[Problem, str]) -> str | None:
-        """Why this table cannot be delivered, if it cannot."""
-        try:
-            if fault := self.missed(contents, expected):
-                return fault
-            if not (logits := self.logits(contents)).agree:
-                return f"the model's logits differ from stock's: NMSE {logits.nmse:.2g}, bound {logits.bound:.2g}"
-            ratio = self.speed(contents, 16, _CONFIDENCE_TO_WITHDRAW).ratio
-        except Died as error:
-            return f"in the model, {error}"
-        return f"the model is slower with it: {ratio.value:.3f}x" if ratio.high < 1 else None
-
-    def missed(self, contents: Contents, expected: Mapping[Problem, str]) -> str | None:
-        seen = self.served.call(self.worker, self._timeout(2), Bench.dispatches, contents)
-        absent = set(expected.items()) - {(dispatch.problem, dispatch.kernel) for dispatch in seen}
-        return f"the model does not dispatch it for {min(absent)[0]}" if absent else None
-
-    def logits(self, contents: Contents) -> Logits:
-        stock = self._logits({})
-        if not np.isfinite(stock).all():
-            raise TunerError(
-                "Stock llama.cpp gives logits that are not finite for this model, so nothing can be checked."
-            )
-        nmse = _nmse(self._logits(contents), stock)
-        if nmse <= MAX_LOGITS_NMSE:
-            return Logits(nmse, MAX_LOGITS_NMSE)
-        # A batch takes other kernels than single tokens do.
-        among_themselves = _nmse(self._logits({}, _STOCK_BATCH), stock[_STOCK_BATCH - 1 :: _STOCK_BATCH])
-        return Logits(nmse, max(MAX_LOGITS_NMSE, among_themselves))
-
-    def speed(self, contents: Contents, most_tokens: int = 128, confidence: float = _CONFIDENCE) -> EndToEnd:
-        tokens = most_tokens if most_tokens * self.token_seconds < 2 * _ROUND_SECONDS else 16
-        timeout = self._timeout(2 * _ROUNDS * tokens)
-        stock, tuned = self.served.call(self.worker, timeout, Bench.generate_in_turn, [{}, contents], tokens, _ROUNDS)
-        return EndToEnd(
-            tokens, 1 / statistics.median(stock), 1 / statistics.median(tuned), speed_up(stock, tuned, confidence)
-        )
-
-    def _logits(self, contents: Contents, batch: int = 1) -> NDArray[np.float32]:
-        return self.served.call(
-            self.worker, self._timeout(_LOGITS_TOKENS), Bench.logits, contents, _LOGITS_TOKENS, batch
-        )
-
-    def _timeout(self, tokens: int) -> float:
-        return timeout_for(tokens * self.token_seconds)
+def fault(stepper: Stepper, contents: Contents, expected: Mapping[Problem, str]) -> str | None:
+    """Why this table cannot be delivered, if it cannot."""
+    try:
+        if absent := missed(stepper, contents, expected):
+            return absent
+        if not (compared := logits(stepper, contents)).agree:
+            return f"the model's logits differ from stock's: NMSE {compared.nmse:.2g}, bound {compared.bound:.2g}"
+        ratio = speed(stepper, contents, 16, _CONFIDENCE_TO_WITHDRAW).ratio
+    except Died as error:
+        return f"in the model, {error}"
+    return f"the model is slower with it: {ratio.value:.3f}x" if ratio.high < 1 else None
 
 
-def bisect(items: Sequence[T], fault: Callable[[list[T]], str | None]) -> tuple[list[T], list[tuple[T, str]]]:
+def missed(stepper: Stepper, contents: Contents, expected: Mapping[Problem, str]) -> str | None:
+    wanted = {(problem.tuned_at, name) for problem, name in expected.items() if problem.batch_max == stepper.batch}
+    absent = wanted - {(dispatch.problem, dispatch.kernel) for dispatch in stepper.dispatches(contents)}
+    return f"the model does not dispatch it for {min(absent)[0]}" if absent else None
+
+
+def logits(stepper: Stepper, contents: Contents) -> Logits:
+    """Against stock in the same process, on the same tokens."""
+    batch = stepper.batch
+    tokens = batch * math.ceil(_LOGITS_TOKENS / batch)
+    stock = stepper.logits({}, tokens, batch)
+    if not np.isfinite(stock).all():
+        raise TunerError("Stock llama.cpp gives logits that are not finite for this model, so nothing can be checked.")
+    nmse = _nmse(stepper.logits(contents, tokens, batch), stock)
+    if nmse <= MAX_LOGITS_NMSE:
+        return Logits(nmse, MAX_LOGITS_NMSE)
+    # Single tokens and batches take different kernels.
+    among_themselves = _nmse(stepper.logits({}, tokens, 1 if batch > 1 else _LOGITS_TOKENS), stock)
+    return Logits(nmse, max(MAX_LOGITS_NMSE, among_themselves))
+
+
+def speed(stepper: Stepper, contents: Contents, tokens: int = 128, confidence: float = _CONFIDENCE) -> EndToEnd:
+    """`tokens` is how many to generate, unless the model is too slow for that."""
+    if stepper.batch > 1:
+        steps = stepper.steps_in(_PROMPT_ROUND_SECONDS, 8)
+    else:
+        steps = tokens if stepper.steps_in(_GENERATION_ROUND_SECONDS, tokens) == tokens else 16
+    stock, tuned = stepper.time_in_turn([{}, contents], steps, _ROUNDS)
+    rates = (stepper.batch / statistics.median(times) for times in (stock, tuned))
+    test = test_name(stepper.batch) + (str(steps) if stepper.batch == 1 else "")
+    return EndToEnd(test, next(rates), next(rates), speed_up(stock, tuned, confidence))
+
+
+def bisect(items: Sequence[T], fault_of: Callable[[list[T]], str | None]) -> tuple[list[T], list[tuple[T, str]]]:
     """As many of `items` as pass together, and the others with their faults. What is kept has passed as a whole."""
     kept: list[T] = []
     withdrawn = []
     groups = [list(items)] if items else []
     while groups:
         group = groups.pop(0)
-        if not (reason := fault(kept + group)):
+        if not (reason := fault_of(kept + group)):
             kept += group
         elif len(group) == 1:
             withdrawn.append((group[0], reason))

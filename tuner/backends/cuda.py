@@ -14,7 +14,7 @@ from tuner import process
 from tuner.backends.compiler import POSITION_INDEPENDENT, Compiler, host_compiler
 from tuner.backends.interface import Device, Toolchain
 from tuner.errors import TunerError
-from tuner.solvers import MMVQ, Solver
+from tuner.solvers import GPU_SOLVERS, Solver
 
 # CUdevice_attribute
 _MULTIPROCESSORS, _INTEGRATED, _MEMORY_KHZ, _BUS_BITS, _L2_BYTES, _MAJOR, _MINOR = 16, 18, 36, 37, 38, 75, 76
@@ -23,10 +23,10 @@ _MULTIPROCESSORS, _INTEGRATED, _MEMORY_KHZ, _BUS_BITS, _L2_BYTES, _MAJOR, _MINOR
 class Cuda:
     name = "cuda"
     device_kind = "NVIDIA GPU"
-    solvers: Sequence[Solver] = (MMVQ,)
+    solvers: Sequence[Solver] = GPU_SOLVERS
     entries_file = "tuner-entries-gpu.cuh"
     stock_sources: Sequence[str] = (
-        *(f"ggml/src/ggml-cuda/{name}" for name in ("common.cuh", "vecdotq.cuh", "mmvq.cu")),
+        *(f"ggml/src/ggml-cuda/{name}" for name in ("common.cuh", "vecdotq.cuh", "mmvq.cu", "mmq.cu", "mmq.cuh")),
         "ggml/src/ggml-common.h",
     )
     on_host = False

@@ -71,8 +71,8 @@ class Builder:
     def source(
         self, kernels: Iterable[Kernel], target: Target | None = None, entries: Mapping[Problem, Kernel] = {}
     ) -> str:
-        """A unit that exports its kernels or, with `entries`, adds them to the table as it loads."""
-        facts = {"types": self.tree.mmvq_types, "warp_size": self.warp_size}
+        """A unit that exports its kernels or, with `entries`, adds those to the table as it loads."""
+        facts = {"tree": self.tree, "types": self.tree.mmvq_types, "warp_size": self.warp_size}
         defined = [(kernel, templates.render(kernel.solver.template, kernel=kernel, **facts)) for kernel in kernels]
         headers = dict.fromkeys(kernel.solver.header.name for kernel, _ in defined)
         return templates.render(
@@ -82,12 +82,13 @@ class Builder:
     def build(self, kernels: Iterable[Kernel]) -> dict[Kernel, Compiled | Refused]:
         cached = {kernel: self._cached(kernel) for kernel in kernels}
         results: dict[Kernel, Compiled | Refused] = {kernel: found for kernel, found in cached.items() if found}
-        missing = [kernel for kernel in cached if kernel not in results]
+        alone = [[kernel] for kernel in cached if kernel not in results and kernel.solver.own_unit]
+        missing = [kernel for kernel in cached if kernel not in results and not kernel.solver.own_unit]
         cores = process.usable_cores()
         count = min(len(missing), cores * math.ceil(len(missing) / _MAX_PER_UNIT / cores))
         pool = ThreadPoolExecutor(cores)
         try:
-            for unit in pool.map(self._compile, [missing[i::count] for i in range(count)]):
+            for unit in pool.map(self._compile, [*alone, *(missing[i::count] for i in range(count))]):
                 results |= unit
         finally:
             pool.shutdown(wait=False, cancel_futures=True)
@@ -98,7 +99,7 @@ class Builder:
             note = json.loads((self._folder / f"{kernel.symbol}.json").read_bytes())
         except (FileNotFoundError, ValueError):
             return None
-        loadable = Loadable(kernel.name, self._folder / note["library"], kernel.symbol)
+        loadable = _loadable(kernel, self._folder / note["library"])
         resources = Resources(**note["resources"]) if note["resources"] else None
         return Compiled(loadable, resources) if loadable.library.exists() else None
 
@@ -125,8 +126,19 @@ class Builder:
         reported = self.backend.resources(result.output)
         compiled: dict[Kernel, Compiled | Refused] = {}
         for kernel in kernels:
-            resources = next((found for name, found in reported.items() if kernel.symbol in name), None)
+            resources = _resources(kernel, reported)
             note = {"library": library.name, "resources": resources and dataclasses.asdict(resources)}
             (self._folder / f"{kernel.symbol}.json").write_text(json.dumps(note))
-            compiled[kernel] = Compiled(Loadable(kernel.name, library, kernel.symbol), resources)
+            compiled[kernel] = Compiled(_loadable(kernel, library), resources)
         return compiled
+
+
+def _loadable(kernel: Kernel, library: Path) -> Loadable:
+    return Loadable(kernel.name, library, kernel.symbol, kernel.solver.half_inputs)
+
+
+def _resources(kernel: Kernel, reported: Mapping[str, Resources]) -> Resources | None:
+    own = next((found for name, found in reported.items() if kernel.symbol in name), None)
+    # In MMQ's unit the kernel has upstream's name. What has ours only stands for its dynamic shared memory.
+    mmq = next((found for name, found in reported.items() if "mul_mat_qI" in name), None)
+    return dataclasses.replace(mmq, shared_bytes=mmq.shared_bytes + 16 * own.shared_bytes) if mmq and own else own

@@ -9,7 +9,7 @@ from profiler import occupancy
 from profiler.resources import Resources
 from tuner.problem import Problem
 from tuner.search.space import Architecture
-from tuner.solvers import MMVQ, Kernel
+from tuner.solvers import MMQ, MMVQ, Kernel
 
 # A q8_1 block.
 _INPUT_BLOCK_VALUES, _INPUT_BLOCK_BYTES = 32, 36
@@ -22,11 +22,11 @@ def assess(
 ) -> tuple[Resources, str | None]:
     """What the kernel needs on this problem, and why it must not reach the device, if it must not."""
     unfit = f"it spills {resources.scratch_bytes} bytes per thread" if resources.scratch_bytes else None
-    if kernel.solver is not MMVQ:
+    if kernel.solver not in (MMVQ, MMQ):
         return resources, unfit
 
     waves, limits = dict(kernel.config)["nwarps"], architecture.limits
-    shared = resources.shared_bytes + _dynamic_shared_bytes(kernel, problem)
+    shared = resources.shared_bytes + (_dynamic_shared_bytes(kernel, problem) if kernel.solver is MMVQ else 0)
     needs = dataclasses.replace(resources, shared_bytes=shared, waves_per_simd=None)
     if (threads := waves * architecture.warp_size) > occupancy.MAX_BLOCK_THREADS:
         return needs, f"it cannot launch: {threads} threads are more than a block can have"
@@ -46,5 +46,5 @@ def assess(
 def _dynamic_shared_bytes(kernel: Kernel, problem: Problem) -> int:
     """What the launch asks for, which no compiler sees. It mirrors shared_input_bytes in tuner-mmvq.cuh."""
     config, block_size = dict(kernel.config), _BLOCK_SIZES.get(problem.type.upper(), gguf.QK_K)
-    values = math.ceil(problem.k / block_size / config["split_k"]) * block_size
+    values = math.ceil(problem.k / block_size / config["split_k"]) * block_size * (kernel.trait("columns") or 1)
     return config["inline_quantize"] * values // _INPUT_BLOCK_VALUES * _INPUT_BLOCK_BYTES

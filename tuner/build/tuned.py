@@ -29,8 +29,13 @@ def generated_files(builder: Builder, target: Target, kernels: Mapping[Problem, 
     """All that a llama.cpp tree needs to run these kernels, by path in the tree."""
     files = hooks.hooked_files(builder.tree)
     if kernels:
-        source = builder.source(dict.fromkeys(kernels.values()), target, kernels)
+        distinct = dict.fromkeys(kernels.values())
+        source = builder.source([kernel for kernel in distinct if not kernel.solver.own_unit], target, kernels)
         files[f"{hooks.FOLDER}/{builder.backend.entries_file}"] = source
+        for kernel in distinct:
+            if kernel.solver.own_unit:
+                files[f"{hooks.FOLDER}/{kernel.symbol}.cuh"] = builder.source([kernel])
+                files[f"{hooks.GPU_FOLDER}/{kernel.symbol}.cu"] = f'#include "../ggml-tuner/{kernel.symbol}.cuh"\n'
         for header in {path for kernel in kernels.values() for path in kernel.solver.files()}:
             files[f"{hooks.FOLDER}/{header.name}"] = header.read_text("utf-8")
     return files
@@ -54,12 +59,17 @@ def deliver(base: Base, builder: Builder, target: Target, kernels: Mapping[Probl
 
 
 def _compile_table(builder: Builder, files: Mapping[str, str], library: Path) -> None:
+    units = []
     for name, text in files.items():
-        if name.startswith(hooks.FOLDER):
-            library.with_name(Path(name).name).write_text(text, "utf-8")
+        path = library.parent / name
+        if name not in hooks.EDITED:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_text(text, "utf-8")
+        if path.match("tuner_*.cu"):
+            units.append(path)
     # The table library includes the CPU's entries itself; in a llama.cpp tree, the GPU hook includes the others.
-    unit = library.with_name(f"table{builder.compiler.source_suffix}")
+    unit = library.parent / hooks.FOLDER / f"table{builder.compiler.source_suffix}"
     unit.write_text('#include "tuner-table.cpp"\n#include "tuner-entries-gpu.cuh"\n')
-    result = builder.compiler.shared_library([unit], library, builder.upstream_includes)
+    result = builder.compiler.shared_library([unit, *units], library, builder.upstream_includes)
     if not result.ok:
         raise TunerError(f"The table of accepted kernels does not compile:\n{result.complaint()}")

@@ -47,7 +47,9 @@ def resolve(name: str) -> Model:
     if name.startswith("synth:"):
         stand_in = name.removeprefix("synth:").lower()
         tensors = [Tensor(tensor, shape, int(kind), 0) for tensor, shape, kind in standins.named(stand_in).tensors()]
-        return Model(f"synth:{stand_in}", {"general.architecture": "llama"}, tensors, stand_in, None)
+        architecture, used = standins.named(stand_in).architecture, standins.named(stand_in).experts_used
+        metadata = {"general.architecture": architecture, f"{architecture}.expert_used_count": used}
+        return Model(f"synth:{stand_in}", dict(metadata), tensors, stand_in, None)
     file = header.read(_download(name) if name.startswith("hf:") else Path(name).expanduser().absolute())
     mark = file.metadata.get(synth.MARK)
     return Model(file.path.name, file.metadata, file.tensors, str(mark) if mark else None, file)

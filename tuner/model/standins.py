@@ -25,20 +25,28 @@ class StandIn:
     """The embedding is the output matrix too."""
     toy: bool = False
     """It stands in for no real model."""
+    experts: int = 0
+    experts_used: int = 0
+    """With experts the model is a Qwen3 mixture, and `hidden` is one expert's width."""
+    head_size: int = 128
+
+    @property
+    def architecture(self) -> str:
+        return "qwen3moe" if self.experts else "llama"
 
     def tensors(self) -> Iterator[tuple[str, tuple[int, ...], Type]]:
         """Name, shape with k first, and type."""
-        width, kv = self.width, self.width // self.heads * self.kv_heads
+        width, queries, kv = self.width, self.head_size * self.heads, self.head_size * self.kv_heads
         embedding = self.mix("output" if self.tied else "token_embd", 0, self.layers)
         yield "token_embd.weight", (width, self.vocabulary), embedding
         yield "output_norm.weight", (width,), Type.F32
         if not self.tied:
             yield "output.weight", (width, self.vocabulary), self.mix("output", 0, self.layers)
         matrices = {
-            "attn_q": (width, width),
+            "attn_q": (width, queries),
             "attn_k": (width, kv),
             "attn_v": (width, kv),
-            "attn_output": (width, width),
+            "attn_output": (queries, width),
             "ffn_gate": (width, self.hidden),
             "ffn_up": (width, self.hidden),
             "ffn_down": (self.hidden, width),
@@ -46,8 +54,13 @@ class StandIn:
         for layer in range(self.layers):
             for norm in ("attn_norm", "ffn_norm"):
                 yield f"blk.{layer}.{norm}.weight", (width,), Type.F32
+            if self.experts:
+                yield f"blk.{layer}.attn_q_norm.weight", (self.head_size,), Type.F32
+                yield f"blk.{layer}.attn_k_norm.weight", (self.head_size,), Type.F32
+                yield f"blk.{layer}.ffn_gate_inp.weight", (width, self.experts), Type.F32
             for role, shape in matrices.items():
-                yield f"blk.{layer}.{role}.weight", shape, self.mix(role, layer, self.layers)
+                name, more = (f"{role}_exps", (self.experts,)) if self.experts and "ffn" in role else (role, ())
+                yield f"blk.{layer}.{name}.weight", (*shape, *more), self.mix(role, layer, self.layers)
 
 
 def _q4_k_m(role: str, layer: int, layers: int) -> Type:
@@ -65,6 +78,20 @@ STAND_INS = {
     "llama2-7b-q4_0": StandIn(32, 4096, 11008, 32, 32, 32000, 4096, _by_role(Type.Q4_0, output=Type.Q6_K)),
     "llama3.2-3b-iq4_xs": StandIn(
         28, 3072, 8192, 24, 8, 128256, 131072, _by_role(Type.IQ4_XS, output=Type.Q6_K), tied=True
+    ),
+    "qwen3-30b-a3b-q4_k_m": StandIn(48, 2048, 768, 32, 4, 151936, 40960, _q4_k_m, experts=128, experts_used=8),
+    "tiny-moe": StandIn(
+        2,
+        512,
+        256,
+        4,
+        2,
+        4096,
+        2048,
+        _by_role(Type.Q8_0, output=Type.Q6_K, ffn_down=Type.Q6_K),
+        toy=True,
+        experts=16,
+        experts_used=4,
     ),
     "tiny": StandIn(
         4,

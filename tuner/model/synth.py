@@ -51,7 +51,7 @@ def write(name: str, path: Path) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=path.parent) as scratch:
         unfinished = Path(scratch, "model.gguf")
-        writer = gguf.GGUFWriter(unfinished, "llama")
+        writer = gguf.GGUFWriter(unfinished, model.architecture)
         try:
             _describe(writer, name.lower(), model)
             for tensor, shape, kind in model.tensors():
@@ -66,6 +66,9 @@ def write(name: str, path: Path) -> None:
             for tensor, shape, kind in model.tensors():
                 if kind == Type.F32 and len(shape) == 1:
                     writer.write_tensor_data(np.ones(shape, np.float32))
+                    continue
+                if "ffn_gate_inp" in tensor:
+                    writer.write_tensor_data(_router(shape[0], shape[1], rng))
                     continue
                 key = kind, _deviation(tensor, shape[0], model.tied)
                 if key not in pools:
@@ -86,10 +89,22 @@ def _describe(writer: gguf.GGUFWriter, name: str, model: standins.StandIn) -> No
     writer.add_feed_forward_length(model.hidden)
     writer.add_head_count(model.heads)
     writer.add_head_count_kv(model.kv_heads)
-    writer.add_rope_dimension_count(model.width // model.heads)
+    writer.add_rope_dimension_count(model.head_size)
+    writer.add_key_length(model.head_size)
+    writer.add_value_length(model.head_size)
+    if model.experts:
+        writer.add_expert_count(model.experts)
+        writer.add_expert_used_count(model.experts_used)
+        writer.add_expert_feed_forward_length(model.hidden)
     writer.add_layer_norm_rms_eps(1e-5)
     writer.add_vocab_size(model.vocabulary)
     writer.add_tokenizer_model("none")
+
+
+def _router(width: int, experts: int, rng: np.random.Generator) -> NDArray[np.float32]:
+    """As in a trained model, a token's last experts weigh little, and some experts are chosen far more than others."""
+    lengths = 3 * rng.lognormal(0, 0.3, (experts, 1)) / math.sqrt(width)
+    return (rng.standard_normal((experts, width)) * lengths).astype(np.float32)
 
 
 def _deviation(tensor: str, k: int, tied: bool) -> float:

@@ -10,17 +10,19 @@ from tuner import process, progress
 from tuner.build import fitness
 from tuner.build.candidates import Compiled, Refused
 from tuner.errors import TunerError
-from tuner.lab import Lab, timeout_for
+from tuner.lab import Lab
 from tuner.problem import Problem
 from tuner.records import Measurement, Outcome, Trial
 from tuner.search.study import Study
 from tuner.solvers import Kernel, Solver
 from tuner.worker.bench import Bench
+from tuner.worker.supervisor import timeout_for
 from tuner.workload import Job
 
 _KERNELS_PER_CORE = 10
 # A problem's trials come in at least this many rounds, so that most proposals can learn from earlier ones.
 _MIN_ROUNDS = 5
+_SLOW_AT_ONCE = 8
 _QUIET_JITTER = 0.01
 _SEEDS_FROM_RELATIVES = 4
 
@@ -53,8 +55,9 @@ class Findings:
 def search(lab: Lab, jobs: Sequence[Job], trials: int | None, budget_seconds: float | None) -> Findings:
     """With neither limit, a problem gets the trials that the search space sets, or none if it has a current record."""
     counts = Counter(dict.fromkeys([*Outcome, "reused"], 0))
+    largest = {job.problem.batch_max: job.share or 1 for job in sorted(jobs, key=lambda job: job.share)}
     lines = [
-        _line(lab, job, solver, trials, bool(budget_seconds), job.share / (jobs[0].share or 1))
+        _line(lab, job, solver, trials, bool(budget_seconds), job.share / largest[job.problem.batch_max])
         for job in jobs
         for solver in lab.space.solvers_for(job.problem, lab.builder.tree)
     ]
@@ -104,7 +107,7 @@ def _line(lab: Lab, job: Job, solver: Solver, trials: int | None, open_ended: bo
     elif lab.current_record(problem):
         quota = 0
     else:
-        quota = math.ceil(space.trials * max(weight, 0.6))
+        quota = max(math.ceil(space.trials * max(weight, 0.6)), min(space.trials, len(space.first)))
     return Line(job, solver, study, min(quota, len(grid)))
 
 
@@ -115,7 +118,8 @@ def _propose(lines: Sequence[Line]) -> list[Kernel]:
     kernels = []
     for line in hungry:
         count = min(math.ceil(size * line.job.share / shares), math.ceil(line.quota / _MIN_ROUNDS))
-        configs = line.study.ask(min(max(count, 2), line.left))
+        # A round waits for its slowest unit, so a solver that is slow to compile is not spread over many.
+        configs = line.study.ask(min(max(count, _SLOW_AT_ONCE if line.solver.own_unit else 2), line.left))
         kernels += [line.solver.kernel(line.job.problem, config) for config in configs]
     return list(dict.fromkeys(kernels))
 
@@ -164,6 +168,7 @@ def _passed(lab: Lab, lines: Sequence[Line]) -> list[Trial]:
         trial
         for trial in lab.database.trials(lab.target, lab.provenance, problem)
         if trial.result.outcome == Outcome.OK
+        and trial.result.workspace_bytes <= lab.max_workspace_bytes
         and trial.solver in grids
         and grids[trial.solver].code(trial.config) is not None
         and (trial.solver, trial.config) not in withdrawn

@@ -17,7 +17,10 @@ from tuner.solvers import Solver
 from tuner.source.tree import Tree
 
 _MAX_FILE_BYTES = 1 << 20
-_FACTS = ("rows", "k", "matrices", "block_size", "calls_per_block", "warp_size", "compute_units")
+_FACTS = (
+    *("rows", "k", "matrices", "batch", "experts", "columns"),
+    *("block_size", "calls_per_block", "warp_size", "compute_units"),
+)
 
 
 class _Strict(pydantic.BaseModel):
@@ -69,15 +72,15 @@ class Space(_Strict):
         return [
             solver
             for solver in BACKENDS[self.backend].solvers
-            if solver.name in self.solvers
-            and solver.serves(problem)
-            and (not solver.specialised or problem.type in tree.mmvq_types)
+            if solver.name in self.solvers and solver.serves(problem, tree)
         ]
 
     def legal(self, solver: Solver, problem: Problem, tree: Tree, arch: str, compute_units: int) -> grid.Grid:
         weights = tree.mmvq_types.get(problem.type)
         block = (weights.block_size, weights.calls_per_block) if weights else (1, 1)
-        values = problem.rows, problem.k, 1 + problem.gated, *block, self.architectures[arch].warp_size, compute_units
+        columns = -(-problem.slots // max(problem.experts, 1))
+        shape = problem.rows, problem.k, 1 + problem.gated, problem.batch_max, problem.experts, columns
+        values = *shape, *block, self.architectures[arch].warp_size, compute_units
         space = self.solvers[solver.name]
         parameters = {name: sorted(space.parameters[name]) for name in solver.domain}
         return grid.Grid.constrained(parameters, space.constraints, dict(zip(_FACTS, values, strict=True)))

@@ -44,7 +44,7 @@ def launch(library: str, kernel: str, cache_bytes: int) -> dict[str, Any]:
     function.restype = ctypes.c_char_p
     rng = np.random.default_rng()
     matrix = verify.Matrix(PROBLEM, gguf.GGML_QUANT_SIZES[_TYPE][0], _quantize, rng)
-    case, weights = verify.case(PROBLEM, {"weights": matrix}, True, rng), matrix.bytes()
+    case, weights = verify.case(PROBLEM, {"weights": matrix}, verify.Inputs.EXACT, rng), matrix.bytes()
     output = np.full(PROBLEM.rows + 2 * _BAND, np.nan, np.float32)
     copies = max(math.ceil(_CACHES_TO_OUTRUN * cache_bytes / weights.nbytes), 2)
     addresses = (array.ctypes.data for array in (weights, case.operands["input"], output))

@@ -12,6 +12,8 @@ from tuner.errors import InputError
 from tuner.source.tree import Tree
 
 FOLDER = "ggml/src/ggml-tuner"
+# The GPU backends compile every .cu in their folder, with their own flags.
+GPU_FOLDER = "ggml/src/ggml-cuda"
 ENTRIES = ("tuner-entries-cpu.h", "tuner-entries-gpu.cuh")
 
 _FORWARDED_FUSION_FIELDS = (
@@ -33,11 +35,12 @@ def hooked_files(tree: Tree) -> dict[str, str]:
     """Every file that the hooks change or add, with an empty table. Writes nothing, so it is all or nothing."""
     files = {name: _hook(name, tree.read(name), hooks) for name, hooks in _ANCHORS.items()}
     for source in [*(paths.PATCHES / "hooks").iterdir(), *(paths.NATIVE / "table").iterdir()]:
-        # The GPU backends compile every .cu in their folder, with their own flags.
-        folder = "ggml/src/ggml-cuda" if source.suffix == ".cu" else FOLDER
+        folder = GPU_FOLDER if source.suffix == ".cu" else FOLDER
         files[f"{folder}/{source.name}"] = source.read_text("utf-8")
-    files[f"{FOLDER}/tuner-fusion.h"] = templates.render(
-        "tuner-fusion.h.j2",
+    files[f"{FOLDER}/tuner-upstream.h"] = templates.render(
+        "tuner-upstream.h.j2",
+        has_mmq=bool(tree.mmq_types),
+        has_mmq_few=(tree.root / "ggml/src/ggml-cuda/mmq-few.cuh").exists(),
         fields=[name for name in tree.fusion_fields if name in _FORWARDED_FUSION_FIELDS],
         unknown=unknown_fusion_fields(tree),
     )

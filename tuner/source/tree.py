@@ -83,6 +83,19 @@ class Tree:
         return types
 
     @cached_property
+    def mmq_tables(self) -> list[str]:
+        """The functions that hold MMQ's tile sizes, one per architecture."""
+        return sorted(set(re.findall(r"\bggml_cuda_mmq_get_config_\w+", self.read("ggml/src/ggml-cuda/mmq.cuh"))))
+
+    @cached_property
+    def mmq_types(self) -> set[str]:
+        """Empty where the tree's MMQ kernel is not one that the tuner knows how to launch."""
+        header = self.read("ggml/src/ggml-cuda/mmq.cuh")
+        if not self.mmq_tables or "ggml_cuda_mm_id_tile_spec" not in header:
+            return set()
+        return {self._names[enum] for enum in re.findall(r"extern DECL_MMQ_CASE\((\w+)\)", header)}
+
+    @cached_property
     def fusion_fields(self) -> list[str]:
         header = self.read("ggml/src/ggml-cuda/common.cuh")
         struct = re.search(r"struct ggml_cuda_mm_fusion_args_host\s*\{(.*?)\n\};", header, re.DOTALL)

@@ -14,14 +14,14 @@ from numpy.typing import NDArray
 
 from tuner.errors import InputError
 from tuner.placement import Placement
-from tuner.problem import Problem
+from tuner.problem import LARGEST_DECODING_BATCH, Problem
 from tuner.records import Measurement, Outcome
 from tuner.worker import rig
 from tuner.worker.table import Contents, Dispatch, Loadable, Table
 
-_SPARE_BYTES = 256 << 20
-# After a change of table, one token runs directly and one is captured.
-_SETTLING_TOKENS = 3
+# Also for the candidates' workspace.
+_SPARE_BYTES = 512 << 20
+_LOGITS_ROWS = 32
 
 
 @dataclass(frozen=True)
@@ -44,21 +44,35 @@ class Bench:
         self._device = harness.Device(device, threads)
         self._table = Table(harness)
         self._table.target = target
-        self._rigs: dict[Problem, tuple[rig.Rig, Baseline]] = {}
+        # One rig serves every batch size of its problem.
+        self._rigs: dict[Problem, rig.Rig] = {}
+        self._baselines: dict[Problem, Baseline] = {}
         self._model: Any = None
 
     def open(self, problem: Problem) -> Baseline:
         """Sets the problem up, and verifies stock on it. Raises MemoryError if the device has no room."""
         self._model = None
-        if problem not in self._rigs:
+        weights = problem.at(1)
+        if weights not in self._rigs or self._rigs[weights].problem != problem:
             needed = rig.device_bytes(self._harness, problem, self._cache_bytes) + _SPARE_BYTES
             if 2 * needed > self._free_bytes():
                 self._rigs.clear()
             if needed > self._free_bytes():
                 raise MemoryError(f"it needs {needed >> 20} MiB, and {self._free_bytes() >> 20} are free")
-            new = rig.Rig(self._harness, self._device, self._table, problem, self._cache_bytes, rig.GUARD_BYTES)
-            self._rigs[problem] = new, self._baseline(new)
-        return self._rigs[problem][1]
+            if kept := self._rigs.pop(weights, None):
+                kept.set_batch(problem)
+            self._rigs[weights] = kept or self._new_rig(problem, self._cache_bytes, rig.GUARD_BYTES)
+        if problem not in self._baselines:
+            self._baselines[problem] = self._baseline(self._rigs[weights])
+        return self._baselines[problem]
+
+    def _new_rig(self, problem: Problem, cache_bytes: int, guard_bytes: int) -> rig.Rig:
+        return rig.Rig(self._harness, self._device, self._table, problem, cache_bytes, guard_bytes)
+
+    def _opened(self, problem: Problem) -> rig.Rig:
+        found = self._rigs[problem.at(1)]
+        assert found.problem == problem
+        return found
 
     @staticmethod
     def _baseline(new: rig.Rig) -> Baseline:
@@ -76,7 +90,7 @@ class Bench:
         return int(psutil.virtual_memory().available if self._device.is_host() else self._device.free_bytes())
 
     def trial(self, problem: Problem, kernel: Loadable, rounds: int) -> Measurement:
-        verdict = self._rigs[problem][0].verify(kernel)
+        verdict = self._opened(problem).verify(kernel)
         if verdict.outcome != Outcome.OK:
             return verdict
         stock, own = self.time_in_turn(problem, [None, kernel], rounds)
@@ -87,14 +101,14 @@ class Bench:
         """Microseconds per call: for each kernel, one per round. None is stock."""
         times: list[list[float]] = [[] for _ in kernels]
         for turn in _turns(len(kernels), rounds):
-            times[turn].append(self._rigs[problem][0].time(kernels[turn]))
+            times[turn].append(self._opened(problem).time(kernels[turn]))
         return times
 
     def verify_alone(
         self, problem: Problem, kernel: Loadable | None, guard_bytes: int = rig.GUARD_BYTES
     ) -> Measurement:
         """Verifies on new buffers that no other kernel has run on."""
-        return rig.Rig(self._harness, self._device, self._table, problem, 0, guard_bytes).verify(kernel)
+        return self._new_rig(problem, 0, guard_bytes).verify(kernel)
 
     def load(self, model: Path, placement: Placement) -> None:
         self._rigs.clear()
@@ -104,30 +118,33 @@ class Bench:
             except ValueError as error:
                 raise InputError(f"{model}: {error}.") from None
 
-    def dispatches(self, contents: Contents, batch: int = 1) -> list[Dispatch]:
-        """What one step of generation sends through the hooks."""
+    def dispatches(self, contents: Contents, batch: int) -> list[Dispatch]:
+        """What one step sends through the hooks."""
         self._start(contents)
-        self._decode(self._tokens(1))
         with self._table.watched() as seen:
-            self._decode(self._tokens(batch))
+            self._step(self._tokens(batch))
         return seen
 
-    def logits(self, contents: Contents, tokens: int, batch: int = 1) -> NDArray[np.float32]:
-        """The logits after each batch, on the same tokens every time."""
+    def logits(self, contents: Contents, tokens: int, batch: int) -> NDArray[np.float32]:
+        """At the same positions of the same tokens, whatever the batch size."""
         self._start(contents)
+        wanted = np.zeros(tokens, np.int8)
+        wanted[np.linspace(0, tokens - 1, _LOGITS_ROWS).astype(int)] = 1
         rows = []
-        for step in self._tokens(tokens).reshape(-1, batch):
-            self._decode(step)
-            rows.append(self._model.logits())
+        for step, flags in zip(self._tokens(tokens).reshape(-1, batch), wanted.reshape(-1, batch), strict=True):
+            self._model.decode(step.tolist(), flags.tolist())
+            rows += [self._model.logits(int(token)) for token in np.flatnonzero(flags)]
         return np.stack(rows)
 
-    def generate_in_turn(self, tables: Sequence[Contents], tokens: int, rounds: int) -> list[list[float]]:
-        """Median seconds per token: for each table, one per round."""
+    def time_steps(self, tables: Sequence[Contents], batch: int, steps: int, rounds: int) -> list[list[float]]:
+        """Median seconds per step: for each table, one per round."""
+        # After a change of table, a GPU runs one step directly and captures the next.
+        settling = 0 if self._device.is_host() else 2
         times: list[list[float]] = [[] for _ in tables]
         for turn in _turns(len(tables), rounds):
             self._start(tables[turn])
-            steps = [self._decode(token) for token in self._tokens(_SETTLING_TOKENS + tokens).reshape(-1, 1)]
-            times[turn].append(statistics.median(steps[_SETTLING_TOKENS:]))
+            seconds = [self._step(step) for step in self._tokens((settling + steps) * batch).reshape(-1, batch)]
+            times[turn].append(statistics.median(seconds[settling:]))
         return times
 
     def _start(self, contents: Contents) -> None:
@@ -137,8 +154,12 @@ class Bench:
     def _tokens(self, count: int) -> NDArray[np.int64]:
         return np.random.default_rng(0).integers(self._model.vocabulary(), size=count)
 
-    def _decode(self, tokens: NDArray[np.int64]) -> float:
-        return float(self._model.decode(tokens.tolist()))
+    def _step(self, tokens: NDArray[np.int64]) -> float:
+        """As in llama-bench, tokens follow each other, and each batch starts a new sequence."""
+        if len(tokens) > 1:
+            self._model.forget()
+        wanted = [int(len(tokens) <= LARGEST_DECODING_BATCH)] * (len(tokens) - 1) + [1]
+        return float(self._model.decode(tokens.tolist(), wanted))
 
 
 def _turns(arms: int, rounds: int) -> list[int]:

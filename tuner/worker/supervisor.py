@@ -23,6 +23,8 @@ P = ParamSpec("P")
 R = TypeVar("R")
 
 SET_UP_SECONDS = 900.0
+# A call has hung when it takes this many times as long as stock would, and these seconds besides.
+_PATIENCE, _GRACE_SECONDS = 50, 10.0
 RESET_SECONDS = 30.0
 _KILLED_BY_THE_SYSTEM = -9
 _OUT_OF_MEMORY = re.compile(r"out of memory|bad_alloc|cannot allocate memory|ERROR_OUT_OF_RESOURCES", re.IGNORECASE)
@@ -32,6 +34,10 @@ _DEVICE_LOST = re.compile(
     r"|HW Exception by GPU|ROCm error: unspecified launch failure",
     re.IGNORECASE,
 )
+
+
+def timeout_for(expected_seconds: float) -> float:
+    return _GRACE_SECONDS + _PATIENCE * expected_seconds
 
 
 class Died(TunerError):

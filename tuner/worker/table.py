@@ -18,6 +18,8 @@ class Loadable:
     name: str
     library: Path
     symbol: str
+    half_inputs: bool = False
+    """It computes on float16 activations, so it must show that it survives outliers."""
 
 
 Contents = Mapping[Problem, Loadable] | None

@@ -1,0 +1,52 @@
+"""The user's model in a worker: placed the same way for stock and tuned, and run one batch size at a time."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tuner.placement import Placement
+from tuner.worker.bench import Bench
+from tuner.worker.supervisor import SET_UP_SECONDS, Worker, timeout_for
+from tuner.worker.table import Contents, Dispatch
+
+_UNTIMED_STEPS = 3
+
+
+@dataclass(frozen=True)
+class Served:
+    path: Path
+    placement: Placement
+
+
+@dataclass(frozen=True)
+class Stepper:
+    """A step is one batch through the whole model: a token of generation, or a piece of a prompt."""
+
+    worker: Worker
+    served: Served
+    batch: int
+    seconds: float = SET_UP_SECONDS
+    """What a step takes with stock, once that is known."""
+
+    def dispatches(self, contents: Contents) -> list[Dispatch]:
+        return self._loaded().call(self._timeout(1), Bench.dispatches, contents, self.batch)
+
+    def logits(self, contents: Contents, tokens: int, batch: int) -> NDArray[np.float32]:
+        return self._loaded().call(self._timeout(tokens // batch), Bench.logits, contents, tokens, batch)
+
+    def time_in_turn(self, tables: Sequence[Contents], steps: int, rounds: int) -> list[list[float]]:
+        timeout = self._timeout(len(tables) * rounds * (steps + _UNTIMED_STEPS))
+        return self._loaded().call(timeout, Bench.time_steps, tables, self.batch, steps, rounds)
+
+    def steps_in(self, seconds: float, most: int) -> int:
+        return min(max(int(seconds / self.seconds), 1), most)
+
+    def _loaded(self) -> Worker:
+        self.worker.call(SET_UP_SECONDS, Bench.load, self.served.path, self.served.placement)
+        return self.worker
+
+    def _timeout(self, steps: int) -> float:
+        return timeout_for((steps + _UNTIMED_STEPS) * self.seconds)
