@@ -1,6 +1,6 @@
 extends: turing
 backend: hip
-# cache_mb is the largest Infinity Cache that a card with that id has. The runtime reports only L2.
+# cache_mb covers the largest Infinity Cache on any card with that id. The runtime reports only L2.
 architectures:
   gfx1031:
     warp_size: 32

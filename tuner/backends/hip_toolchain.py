@@ -41,8 +41,6 @@ def toolchain(archs: Sequence[str]) -> Toolchain:
         host = host_compiler(clang)
         options.append(f"-DCMAKE_C_COMPILER={clang.with_name('clang.exe').as_posix()}")
         options.append("-DCMAKE_C_FLAGS=-Wno-error=incompatible-pointer-types")
-        # The SDK has no OpenMP runtime.
-        options.append("-DGGML_OPENMP=OFF")
         options += [f"-DCMAKE_CXX_FLAGS={define}" for define in defines]
     else:
         host = host_compiler()
@@ -134,11 +132,13 @@ def _prove(compiler: Compiler, rocm: Installation, archs: Sequence[str]) -> None
         advice = "Install a ROCm that knows this GPU, or give --arch the exact id."
     elif "ROCm device library" in result.output:
         advice = "Install rocm-device-libs, or set HIP_DEVICE_LIB_PATH to the folder that holds ockl.bc."
-    elif on_windows():
+    elif on_windows() and "cannot overload" in result.output:
         advice = (
-            "ROCm's clang uses Visual Studio's C++ headers, and may not accept the newest. Run from the x64 Native "
-            "Tools prompt of a Visual Studio version that this HIP SDK supports."
+            "Its clang clashes with the <cmath> of this Visual Studio. Install a newer ROCm, or an older MSVC toolset "
+            "and select that with `vcvars64.bat -vcvars_ver=VERSION`."
         )
+    elif on_windows():
+        advice = "Install Visual Studio's C++ build tools, and run from its x64 Native Tools prompt."
     else:
         advice = "If a C++ header is missing, install libstdc++'s development package for the newest GCC here."
     raise TunerError(

@@ -1,0 +1,117 @@
+"""A driver reset, played by a CPU kernel that dies with the words of AMD's runtime."""
+
+import dataclasses
+import sys
+
+import doubles
+import labs
+import pytest
+
+from profiler.resources import Resources
+from tuner import start
+from tuner.build.candidates import Compiled
+from tuner.errors import MachineFault
+from tuner.records import Outcome
+from tuner.search.loop import try_kernel
+from tuner.worker import supervisor
+from tuner.worker.bench import Bench
+from tuner.worker.table import Loadable
+
+# In place of Python: while the file counts above zero, the device is still away.
+RESETTING_DEVICE = """
+import os, pathlib, sys
+away = pathlib.Path(sys.argv[1])
+if starts := int(away.read_text()):
+    away.write_text(str(starts - 1))
+    sys.exit("ggml_cuda_init: failed to initialize ROCm: no ROCm-capable device is detected")
+os.execv(sys.executable, [sys.executable, *sys.argv[2:]])
+"""
+
+
+@pytest.fixture(scope="module")
+def ready(tmp_path_factory):
+    with start.ready(labs.options("cpu", tmp_path_factory.mktemp("loss"))) as run:
+        yield run.lab, run.workload.jobs[-1].problem
+
+
+@pytest.fixture
+def problem(ready):
+    return ready[1]
+
+
+@pytest.fixture
+def away(tmp_path):
+    (tmp_path / "away").write_text("0")
+    return tmp_path / "away"
+
+
+@pytest.fixture
+def lab(ready, problem, away, monkeypatch):
+    lab = ready[0]
+    monkeypatch.setattr(lab.builder.backend, "solvers", (*lab.builder.backend.solvers, doubles.RESETTING))
+    monkeypatch.setattr(supervisor.Worker, "_resetting_until", 0.0)
+    builder = dataclasses.replace(lab.builder)
+    builder.build([kernel(problem, ending) for ending in doubles.ENDINGS])
+    setup = dataclasses.replace(lab.worker.setup, python=(sys.executable, "-c", RESETTING_DEVICE, str(away)))
+    with supervisor.Worker(setup) as worker:
+        yield dataclasses.replace(lab, builder=builder, worker=worker)
+
+
+def kernel(problem, ending):
+    return doubles.RESETTING.kernel(problem, (("ending", doubles.ENDINGS.index(ending)),))
+
+
+def outcome(lab, problem, ending):
+    return labs.trial(lab, problem, kernel(problem, ending)).result.outcome
+
+
+def stored(lab, problem):
+    trials = lab.database.trials(lab.target, lab.provenance, problem)
+    return {doubles.ENDINGS[trial.config[0][1]]: trial for trial in trials}
+
+
+def test_after_a_reset_the_config_is_set_aside_and_stock_is_verified_before_the_next(lab, problem, away, monkeypatch):
+    assert outcome(lab, problem, "hang") == Outcome.QUARANTINED
+    assert stored(lab, problem)["hang"].result.outcome == Outcome.QUARANTINED
+    away.write_text("2")
+    calls, call = [], lab.worker.call
+    monkeypatch.setattr(lab.worker, "call", lambda *words: calls.append(words[1]) or call(*words))
+    assert outcome(lab, problem, "none") == Outcome.OK
+    assert (calls, away.read_text()) == ([Bench.open, Bench.trial], "0")
+
+
+def test_the_third_reset_stops_the_run_and_a_kernels_own_fault_is_none(lab, problem):
+    outcomes = [outcome(lab, problem, ending) for ending in ("launch_failure", "page_fault", "watchdog")]
+    assert outcomes == [Outcome.QUARANTINED, Outcome.FAILED, Outcome.QUARANTINED]
+    with pytest.raises(MachineFault, match="3 times"):
+        outcome(lab, problem, "hang")
+
+
+def test_a_device_that_stays_away_ends_the_wait(lab, problem, away, monkeypatch):
+    monkeypatch.setattr(supervisor, "RESET_SECONDS", 2)
+    outcome(lab, problem, "hang")
+    away.write_text("100")
+    with pytest.raises(MachineFault, match="no ROCm-capable device"):
+        outcome(lab, problem, "none")
+    assert int(away.read_text()) > 90
+
+
+def test_without_a_reset_a_missing_device_is_reported_at_once(lab, problem, away):
+    away.write_text("1")
+    with pytest.raises(MachineFault, match="cannot use the device"):
+        lab.open(problem)
+
+
+@pytest.mark.parametrize("ending", ["no_memory", "no_resources"])
+def test_running_out_of_memory_is_no_verdict(lab, problem, ending):
+    with pytest.raises(MachineFault, match="ran out of memory"):
+        outcome(lab, problem, ending)
+    assert ending not in stored(lab, problem)
+
+
+def test_a_kernel_that_spills_never_reaches_the_device_and_its_resources_are_kept(lab, problem, away, tmp_path):
+    away.write_text("1")
+    resources = Resources(256, 64, 48, waves_per_simd=5)
+    built = Compiled(Loadable("spills", tmp_path / "none", "none"), resources)
+    assert try_kernel(lab, problem, kernel(problem, "page_fault"), built).result.outcome == Outcome.PRUNED
+    assert (stored(lab, problem)["page_fault"].resources, away.read_text()) == (resources, "1")

@@ -1,0 +1,111 @@
+"""What clang can show without an AMD GPU."""
+
+import shutil
+from concurrent.futures import ThreadPoolExecutor
+
+import doubles
+import pybind11
+import pytest
+
+from profiler import occupancy
+from tuner import paths, process
+from tuner.backends import BACKENDS
+from tuner.build import harness, tuned
+from tuner.build.candidates import Builder, Compiled
+from tuner.errors import TunerError
+from tuner.problem import Problem, Target
+from tuner.search import space
+from tuner.solvers import MMVQ
+
+GATED = Problem("q4_K", 14336, 4096, glu="SWIGLU", operands=("gate",))
+# Between them: every code path of the kernel, and from few registers to many.
+VARIED = (
+    {"nwarps": 16, "threads_per_row": 256, "split_k": 2, "blocks_per_cu": 2, "inline_quantize": 1},
+    {"nwarps": 2, "threads_per_row": 8, "rows_per_thread": 4, "slices": 2},
+    {"nwarps": 1, "threads_per_row": 16, "rows_per_thread": 2, "slices": 4, "unroll": 2},
+)
+
+
+def builder(tree, arch):
+    warp_size = space.select(arch)[0].architectures[arch].warp_size
+    return Builder(tree, BACKENDS["hip"], doubles.real_toolchain(arch).kernels, warp_size)
+
+
+def configs(arch):
+    first = space.select(arch)[0].solvers["mmvq"].first
+    return [MMVQ.config(values) for values in [*first, *(first[0] | changes for changes in VARIED)]]
+
+
+def assert_occupancy_is_the_compilers(built, arch):
+    assert [result for result in built.values() if not isinstance(result, Compiled)] == []
+    limits = space.select(arch)[0].architectures[arch].limits
+    ours = {k.name: occupancy.waves_per_simd(r.resources, dict(k.config)["nwarps"], limits) for k, r in built.items()}
+    assert ours == {kernel.name: result.resources.waves_per_simd for kernel, result in built.items()}
+
+
+@pytest.mark.parametrize("arch", ["gfx1010", "gfx1031", "gfx1100", "gfx1151", "gfx1201", "gfx942"])
+def test_the_family_compiles_and_our_occupancy_is_the_compilers(tree, arch):
+    problems = GATED, Problem("q6_K", 4096, 4096)
+    built = builder(tree, arch).build([MMVQ.kernel(p, config) for p in problems for config in configs(arch)])
+    assert_occupancy_is_the_compilers(built, arch)
+    assert len({result.resources.waves_per_simd for result in built.values()}) > 1
+
+
+def test_every_weight_type_compiles_for_rdna4_without_spilling(tree):
+    assert {"nvfp4", "mxfp4"} <= set(tree.mmvq_types)
+    kernels = []
+    for name, weights in tree.mmvq_types.items():
+        whole_blocks = dict(configs("gfx1201")[-3]) | {"slices": min(weights.calls_per_block, 4)}
+        kernels.append(MMVQ.kernel(Problem(name, 1, 256), configs("gfx1201")[0]))
+        kernels.append(MMVQ.kernel(Problem(name, 1, 256, operands=("gate",)), MMVQ.config(whole_blocks)))
+    built = builder(tree, "gfx1201").build(kernels)
+    assert_occupancy_is_the_compilers(built, "gfx1201")
+    assert [kernel.name for kernel, result in built.items() if result.resources.scratch_bytes] == []
+
+
+@pytest.mark.parametrize("family", ["rdna1", "rdna2", "rdna3", "rdna3_5", "rdna4", "cdna"])
+def test_the_first_trials_are_legal_on_a_common_shape(tree, family):
+    found = space.built_in()[family]
+    for arch in found.architectures:
+        grid = found.legal(MMVQ, Problem("q4_K", 4096, 4096), tree, arch, 64)
+        assert [values for values in found.solvers["mmvq"].first if grid.code(MMVQ.config(values)) is None] == []
+
+
+def test_the_hooked_files_and_the_harness_compile_for_rdna4(tree, tmp_path):
+    hip = builder(tree, "gfx1201")
+    files = tuned.generated_files(hip, Target("hip", "gfx1201", 64), {GATED: MMVQ.kernel(GATED, configs("gfx1201")[0])})
+    shutil.copytree(tree.root / "ggml", tmp_path / "ggml")
+    for name, text in files.items():
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).write_text(text)
+    folders = [tmp_path / "ggml/include", tmp_path / "ggml/src"]
+    hooked = sorted((name for name in files if name.endswith(".cu")), key=lambda name: "mmvq" not in name)
+    jobs = {name: [*hip.compiler.flags, "-DGGML_HIP_GRAPHS", "-DGGML_HIP_NO_VMM", "-x", "hip"] for name in hooked}
+    # On Windows, ROCm's clang compiles the harness too.
+    ours = [paths.NATIVE / "table", paths.PATCHES / "hooks"]
+    others = [tree.root / "include", harness.python_headers(), pybind11.get_include()]
+    jobs[paths.NATIVE / "harness/harness.cpp"] = ["-std=c++17", *(f"-I{folder}" for folder in ours + others)]
+
+    def compiled(name):
+        output = tmp_path / f"{paths.digest(str(name))}.o"
+        command = [hip.compiler.program, *jobs[name], *(f"-I{folder}" for folder in folders), "-c", tmp_path / name]
+        return process.run([*command, "-o", output], hip.compiler.env, timeout=1800)
+
+    with ThreadPoolExecutor(process.usable_cores()) as pool:
+        results = dict(zip(jobs, pool.map(compiled, jobs), strict=True))
+    assert {name: result.complaint() for name, result in results.items() if not result.ok} == {}
+    assert "tuned_mul_mat_vec_q" in results["ggml/src/ggml-cuda/tuner-hook-gpu.cu"].output
+
+
+def test_the_table_library_of_a_tuned_build_links(tree, tmp_path):
+    hip = builder(tree, "gfx1201")
+    files = tuned.generated_files(hip, Target("hip", "gfx1201", 64), {GATED: MMVQ.kernel(GATED, configs("gfx1201")[0])})
+    tuned._compile_table(hip, files, tmp_path / "libggml-tuner.so")
+    content = (tmp_path / "libggml-tuner.so").read_bytes()
+    assert (b"amdgcn-amd-amdhsa--gfx1201" in content, b"hip-gfx1201-64" in content) == (True, True)
+
+
+def test_an_id_that_the_compiler_does_not_know():
+    doubles.real_toolchain("gfx1201")
+    with pytest.raises(TunerError, match="Install a ROCm that knows this GPU"):
+        BACKENDS["hip"].toolchain(["gfx1999"])
