@@ -82,6 +82,8 @@ def test_under_an_override_kernels_are_for_the_reported_id_and_the_user_is_told(
     device, _ = hardware.choose("rdna2", None)
     assert (device.arch, device.compute_units) == ("gfx1030", 40)
     assert "HSA_OVERRIDE_GFX_VERSION=10.3.0" in " ".join(HIP.notes())
+    plug_in(RX_6700_XT, HSA_OVERRIDE_GFX_VERSION_1="10.3.0")
+    assert "HSA_OVERRIDE_GFX_VERSION_1" in " ".join(HIP.notes())
 
 
 @pytest.mark.parametrize(

@@ -25,6 +25,8 @@ inline const char * failure(const char * call, cudaError_t error) {
 
 // Wrong on purpose: one thread of each block leaves out its weights.
 template <typename C> struct skipping : C {
+    static constexpr int slices = 1;  // with more, the kernel may use a dot product of its own
+
     template <typename... Args> static __device__ __forceinline__ float dot(Args... args) {
         return threadIdx.x == 0 ? 0.0f : C::dot(args...);
     }

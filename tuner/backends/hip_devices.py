@@ -122,6 +122,9 @@ def notes() -> list[str]:
             if hip_install.on_windows()
             else f"{_OVERRIDE}={override} changes the id that GPUs report; results hold only while it is set."
         )
+    for name in os.environ:
+        if name.startswith(f"{_OVERRIDE}_") and not hip_install.on_windows():
+            found.append(f"{name} changes one GPU's id, which records cannot tell from a real one: use another --db.")
     return found
 
 

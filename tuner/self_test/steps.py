@@ -43,7 +43,7 @@ def run(
     if report.is_dir() or not report.absolute().parent.is_dir():
         raise InputError(f"{report} cannot be written. Give -o the name of a file in a folder that exists.")
     facts: dict[str, Any] = {
-        "tuner": metadata.version("tuner"),
+        "tuner": next((found.version for found in metadata.distributions(name="tuner")), "not installed"),
         "system": platform.platform(),
         "python": platform.python_version(),
         "environment": {name: os.environ[name] for name in _VARIABLES if name in os.environ},
