@@ -41,6 +41,7 @@ def faults(lab, problems, configs):
         verdict = lab.guarded(lambda p=problem, k=kernel: lab.worker.call(120, Bench.verify_alone, p, k))
         if verdict.outcome != Outcome.OK:
             found.append(f"{problem}, {kernel.name}: {verdict.detail}")
+    print(*found, sep="\n")
     return "\n".join(found)
 
 
@@ -48,7 +49,7 @@ def test_mmvq_serves_small_batches_and_experts(lab):
     problems = [Problem("q4_K", 1031, 1280).at(2), Problem("q4_0", 259, 576).at(8), Problem("q6_K", 67, 768).at(3)]
     for batch in (1, 3):
         problems += [
-            experts("q4_K", 259, 768, batch),
+            experts("q8_0", 259, 96, batch),
             experts("q4_K", 259, 768, batch, operands=("bias", "expert_inputs")),
             experts("q4_K", 259, 768, batch, "SWIGLU_OAI", ("gate", "bias", "gate_bias")),
             experts("q4_K", 259, 768, batch, "SWIGLU", ("gate", "shared_expert")),

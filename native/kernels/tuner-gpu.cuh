@@ -44,15 +44,18 @@ __device__ __forceinline__ void let_next_kernel_start() {
 #endif
 }
 
-// Asks for bytes [begin, end) of a 16-byte aligned buffer in L2. Called by all `threads` of a block.
-// L2 is coherent, so this is safe before wait_for_previous_kernel(). AMD GPUs have no such instruction.
+// Asks for bytes [begin, end) of `buffer`, which lies in a 16-byte aligned tensor, in L2.
+// Called by all `threads` of a block. L2 is coherent, so this is safe before wait_for_previous_kernel().
+// AMD GPUs have no such instruction.
 template <int threads>
 __device__ __forceinline__ void prefetch([[maybe_unused]] const char * buffer, [[maybe_unused]] int64_t begin,
                                          [[maybe_unused]] int64_t end) {
 #if defined(TUNER_HOPPER_DEVICE_CODE)
     constexpr int piece = 4096;
-    end &= ~int64_t(15);
-    for (int64_t at = (begin & ~int64_t(15)) + int64_t(threadIdx.x) * piece; at < end; at += threads * piece) {
+    // The instruction takes whole 16-byte units, and an expert need not start on one.
+    const int64_t skew = reinterpret_cast<uintptr_t>(buffer) % 16;
+    end                = ((end + skew) & ~int64_t(15)) - skew;
+    for (int64_t at = ((begin + skew) & ~int64_t(15)) - skew + int64_t(threadIdx.x) * piece; at < end; at += threads * piece) {
         const int bytes = end - at < piece ? int(end - at) : piece;
         asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(buffer + at), "r"(bytes));
     }
