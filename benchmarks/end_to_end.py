@@ -57,8 +57,8 @@ def in_turn(
 ) -> dict[str, Speeds]:
     model = resolve.resolve(f"synth:{stand_in}").file().path
     speeds: dict[str, Speeds] = {build: {} for build in builds}
-    for _ in range(rounds):
-        for build, (binaries, switch) in builds.items():
+    for turn in range(rounds):
+        for build, (binaries, switch) in list(builds.items())[:: -1 if turn % 2 else 1]:
             command = [str(binaries / "llama-bench"), "-m", str(model), *flags.split(), "-r", "5", "-o", "json"]
             env = {**os.environ, **process.library_path([binaries]), **switch}
             for test in json.loads(
@@ -108,7 +108,7 @@ def main() -> None:
         )
         rows += speed_rows(name, result["llama_bench"])
         if case.untuned:
-            result["untuned"] = in_turn(builds, case.untuned, "-p 512 -n 128", options.rounds)
+            result["untuned"] = in_turn(builds, case.untuned, "-p 512 -n 128", 3 * options.rounds)
             rows += speed_rows(f"{case.untuned} on the {name} build", result["untuned"])
         (options.out / f"{name}.json").write_text(json.dumps(result, indent=1))
         figures = f"{result['seconds']:.0f} s | {result['trials']['ok']:,} | {result['logits']['nmse']:.1e}"

@@ -40,13 +40,16 @@ def apply(lab: Lab, workload: Workload, findings: Findings, min_gain: float) -> 
         if record.tuned or not (job.problem in earlier and earlier[job.problem].tuned):
             proposed[job.problem] = _with_runners_up(record, findings.passed[job.problem])
 
-    withdrawn = []
+    withdrawn: list[tuple[Record, str]] = []
     with progress.task("Checking the whole model"):
-        for stepper in steppers:
+        # From the largest batch down, as a record's range may reach a smaller one.
+        kept: list[Record] = []
+        for stepper in reversed(steppers):
             tuned = [
                 record for record in proposed.values() if record.tuned and record.problem.batch_max == stepper.batch
             ]
-            withdrawn += together.bisect(tuned, partial(_fault, lab, stepper))[1]
+            passed, failed = together.bisect(tuned, partial(_fault, lab, stepper, kept))
+            kept, withdrawn = passed + kept, withdrawn + failed
     for record, reason in withdrawn:
         problem = record.problem.tuned_at
         lab.database.withdraw(lab.target, problem, record.best.solver, record.best.config, reason)
@@ -73,6 +76,6 @@ def _with_runners_up(record: Record, passed: Sequence[Trial]) -> Record:
     return dataclasses.replace(record, entries=(record.best, *sorted(others.values(), key=lambda e: e.time_us)))
 
 
-def _fault(lab: Lab, stepper: Stepper, records: list[Record]) -> str | None:
-    contents = lab.contents(records)
+def _fault(lab: Lab, stepper: Stepper, larger: list[Record], records: list[Record]) -> str | None:
+    contents = lab.contents(records + larger)
     return together.fault(stepper, contents, {problem: kernel.name for problem, kernel in contents.items()})
