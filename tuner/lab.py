@@ -58,7 +58,7 @@ class Lab:
     def open(self, problem: Problem) -> Baseline:
         """Readies the problem in the worker. A new worker verifies stock again, so that happens after every fault."""
         try:
-            baseline = self.worker.call(SET_UP_SECONDS, Bench.open, problem)
+            baseline = self.again_if_lost(lambda: self.worker.call(SET_UP_SECONDS, Bench.open, problem))
         except MemoryError as error:
             raise NoRoom(f"The device has no memory to measure {problem}: {error}.") from None
         except Died as error:
@@ -96,13 +96,25 @@ class Lab:
         except Died as error:
             return Measurement(Outcome.FAILED, str(error))
         except DeviceLost as error:
-            self._losses += 1
-            if self._losses >= _MAX_DEVICE_LOSSES:
-                raise MachineFault(
-                    f"{error} That makes {self._losses} times, so the run stops; its trials are kept."
-                ) from None
-            progress.say(f"{error} The config that was running is set aside.")
+            self._count(error)
+            progress.say("The config that was running is set aside.")
             return Measurement(Outcome.QUARANTINED, str(error))
+
+    def again_if_lost(self, work: Callable[[], R]) -> R:
+        """For work in which no single config can be blamed for a reset."""
+        while True:
+            try:
+                return work()
+            except DeviceLost as error:
+                self._count(error)
+
+    def _count(self, loss: DeviceLost) -> None:
+        self._losses += 1
+        if self._losses >= _MAX_DEVICE_LOSSES:
+            raise MachineFault(
+                f"{loss} That makes {self._losses} times, so the run stops; its trials are kept."
+            ) from None
+        progress.say(str(loss))
 
     def keep(self, trial: Trial) -> None:
         self.database.add_trial(self.target, self.provenance, trial)

@@ -89,7 +89,10 @@ def library_path(folders: Sequence[Path]) -> dict[str, str]:
     return {name: os.pathsep.join(filter(None, [*map(str, folders), os.environ.get(name)]))}
 
 
-def quoted(command: Command) -> str:
+def quoted(command: Command, env: Mapping[str, str] = {}) -> str:
     """The command as the user would type it."""
     words = [str(word) for word in command]
-    return subprocess.list2cmdline(words) if sys.platform == "win32" else shlex.join(words)
+    if sys.platform == "win32":
+        return "".join(f'set "{name}={value}" && ' for name, value in env.items()) + subprocess.list2cmdline(words)
+    else:  # noqa: RET505 (mypy follows a platform test only through else)
+        return "".join(f"{name}={shlex.quote(value)} " for name, value in env.items()) + shlex.join(words)

@@ -102,7 +102,9 @@ class Result:
             self.run.model.stand_in or not self.run.workload.served.placement.threads
         ):
             flags += ["-t", str(self.run.lab.target.compute_units)]
-        return process.quoted([program, "-m", self.run.model.file().path, *flags])
+        # Left alone, llama.cpp would spread the model over every GPU.
+        pin = self.run.lab.device.pin if len(self.run.lab.builder.backend.devices()) > 1 else {}
+        return process.quoted([program, "-m", self.run.model.file().path, *flags], pin)
 
 
 def _too_noisy(records: Mapping[Problem, Record]) -> list[str]:

@@ -17,14 +17,17 @@ std::string target_of(int device) {
 #ifdef GGML_USE_HIP
     char arch[16];
     snprintf(arch, sizeof(arch), "gfx%x", info.cc & 0xffff);
-#    ifdef _WIN32
-    const char * overridden = nullptr;
-#    else
-    const char * overridden = getenv("HSA_OVERRIDE_GFX_VERSION");
+    bool overridden = false;
+#    ifndef _WIN32
+    // For every GPU, or for one node of the kernel driver's topology.
+    for (int node = -1; node < 64; ++node) {
+        const char * value = getenv(("HSA_OVERRIDE_GFX_VERSION" + (node < 0 ? "" : "_" + std::to_string(node))).c_str());
+        overridden         = overridden || (value && *value);
+    }
 #    endif
     // From gfx10 on, the runtime counts workgroup processors of two compute units each.
     const int units = (info.cc & 0xffff) >= 0x1000 ? 2 * info.nsm : info.nsm;
-    return std::string("hip-") + arch + (overridden && *overridden ? "_override-" : "-") + std::to_string(units);
+    return std::string("hip-") + arch + (overridden ? "_override-" : "-") + std::to_string(units);
 #else
     return "cuda-sm_" + std::to_string(info.cc / 10) + "-" + std::to_string(info.nsm);
 #endif

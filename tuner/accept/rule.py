@@ -78,4 +78,5 @@ def _with_runners_up(record: Record, passed: Sequence[Trial]) -> Record:
 
 def _fault(lab: Lab, stepper: Stepper, larger: list[Record], records: list[Record]) -> str | None:
     contents = lab.contents(records + larger)
-    return together.fault(stepper, contents, {problem: kernel.name for problem, kernel in contents.items()})
+    names = {problem: kernel.name for problem, kernel in contents.items()}
+    return lab.again_if_lost(lambda: together.fault(stepper, contents, names))

@@ -60,8 +60,10 @@ class Recipe:
         portable = ["-DGGML_NATIVE=OFF", *(f"-DGGML_{name}=ON" for name in X86_FEATURES)] if self.portable else []
         return [
             *("-DCMAKE_BUILD_TYPE=Release", "-DBUILD_SHARED_LIBS=ON", "-DLLAMA_BUILD_EXAMPLES=OFF"),
-            # A copy of the build must load its own libraries, not the original's.
-            "-DCMAKE_BUILD_RPATH_USE_ORIGIN=ON",
+            # A copy of the build must load its own libraries, not the original's. CMake's run path for a build tree
+            # would do, but it ends in an empty entry, which means the current folder.
+            f"-DCMAKE_INSTALL_RPATH={'@loader_path' if sys.platform == 'darwin' else '$ORIGIN'}",
+            *("-DCMAKE_BUILD_WITH_INSTALL_RPATH=ON", "-DCMAKE_INSTALL_RPATH_USE_LINK_PATH=ON"),
             f"-DCMAKE_CXX_COMPILER={self.toolchain.host.program.as_posix()}",
             *self.toolchain.cmake_options,
             *portable,
