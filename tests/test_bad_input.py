@@ -49,6 +49,8 @@ def test_a_bad_model(refused, tiny, tmp_path, content, words):
         (["--llama-cpp", "."], "not a llama.cpp source tree"),
         (["--bundle", "none.tar.xz"], "does not exist"),
         (["--budget", "soon"], "not a length of time"),
+        (["--batch", "1,many"], "takes sizes like"),
+        (["--batch", "2048"], "--ubatch 2048"),
         (["--device", "9"], "no --device 9"),
         (["--cmake", "-DBUILD_SHARED_LIBS=OFF"], "needs shared libraries"),
         (["--", "-nlg", "20"], "-nlg"),

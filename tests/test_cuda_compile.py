@@ -7,7 +7,7 @@ from tuner.build import tuned
 from tuner.build.candidates import Builder, Compiled
 from tuner.problem import Problem, Target
 from tuner.search import space
-from tuner.solvers import MMVQ
+from tuner.solvers import BLAS, MMQ, MMVQ
 from tuner.source import hooks
 
 FIRST = [MMVQ.config(values) for values in space.built_in()["hopper"].solvers["mmvq"].first]
@@ -32,6 +32,15 @@ def test_the_oldest_and_newest_architectures_compile(tree, cuda_toolchain):
     kernel = MMVQ.kernel(Problem("q4_K", 1, 256), FIRST[3])
     [result] = builder(tree, BACKENDS["cuda"].toolchain(["sm_75", "sm_120"])).build([kernel]).values()
     assert isinstance(result, Compiled), result
+
+
+def test_the_solvers_for_batches_compile_and_mmq_reports_its_shared_memory(tree, cuda_toolchain):
+    prompt = Problem("q4_K", 4096, 4096).at(512)
+    tiles = MMQ.kernel(prompt, MMQ.config(dict(zip(MMQ.domain, (4, 64, 32, 2, 2, 0), strict=True))))
+    built = builder(tree, cuda_toolchain).build([tiles, BLAS.kernel(prompt, (("chunk_mb", 64),))])
+    assert [result for result in built.values() if not isinstance(result, Compiled)] == []
+    # 64 rows of 76 words, 32 columns of 144 bytes, and their 32 indices.
+    assert built[tiles].resources.shared_bytes == 64 * 76 * 4 + 32 * 144 + 32 * 4
 
 
 def test_the_hook_compiles_with_a_table_as_the_patch_has_it(tree, cuda_toolchain, tmp_path):

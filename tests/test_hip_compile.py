@@ -15,7 +15,7 @@ from tuner.build.candidates import Builder, Compiled
 from tuner.errors import TunerError
 from tuner.problem import Problem, Target
 from tuner.search import space
-from tuner.solvers import MMVQ
+from tuner.solvers import BLAS, FAMILY, MMQ, MMVQ
 
 GATED = Problem("q4_K", 14336, 4096, glu="SWIGLU", operands=("gate",))
 # Between them: every code path of the kernel, and from few registers to many.
@@ -49,6 +49,24 @@ def test_the_family_compiles_and_our_occupancy_is_the_compilers(tree, arch):
     built = builder(tree, arch).build([MMVQ.kernel(p, config) for p in problems for config in configs(arch)])
     assert_occupancy_is_the_compilers(built, arch)
     assert len({result.resources.waves_per_simd for result in built.values()}) > 1
+
+
+@pytest.mark.parametrize("arch", ["gfx1031", "gfx1100", "gfx1201", "gfx942"])
+def test_the_solvers_for_batches_and_experts_compile(tree, arch):
+    found, prompt = space.select(arch)[0], Problem("q4_K", 4096, 4096).at(512)
+    upstream = found.solvers["mmq"].first[0]
+    tiles = MMQ.kernel(prompt, MMQ.config(upstream))
+    assert found.legal(MMQ, prompt, tree, arch, 64).code(tiles.config) is not None
+    vector = configs(arch)[0]
+    kernels = [tiles, BLAS.kernel(prompt, (("chunk_mb", 64),)), FAMILY.kernel(prompt, (("family", 0),))]
+    kernels += [
+        MMVQ.kernel(prompt.at(4), vector),
+        MMVQ.kernel(Problem("q4_K", 768, 2048, "mul_mat_id", 1, 1, 128, 8), vector),
+    ]
+    built = builder(tree, arch).build(kernels)
+    assert [result for result in built.values() if not isinstance(result, Compiled)] == []
+    # A tile of the input alone takes 144 bytes a column, none of which the compiler reports for the kernel itself.
+    assert 144 * upstream["tile_columns"] < built[tiles].resources.shared_bytes <= 64 * 1024
 
 
 def test_every_weight_type_compiles_for_rdna4_without_spilling(tree):
@@ -99,7 +117,9 @@ def test_the_hooked_files_and_the_harness_compile_for_rdna4(tree, tmp_path):
 
 def test_the_table_library_of_a_tuned_build_links(tree, tmp_path):
     hip = builder(tree, "gfx1201")
-    files = tuned.generated_files(hip, Target("hip", "gfx1201", 64), {GATED: MMVQ.kernel(GATED, configs("gfx1201")[0])})
+    tiles = MMQ.config(space.built_in()["rdna4"].solvers["mmq"].first[2] | {"stream_k": 1})
+    table = {GATED: MMVQ.kernel(GATED, configs("gfx1201")[0]), GATED.at(64): MMQ.kernel(GATED, tiles)}
+    files = tuned.generated_files(hip, Target("hip", "gfx1201", 64), table)
     tuned._compile_table(hip, files, tmp_path / "libggml-tuner.so")
     content = (tmp_path / "libggml-tuner.so").read_bytes()
     assert (b"amdgcn-amd-amdhsa--gfx1201" in content, b"hip-gfx1201-64" in content) == (True, True)

@@ -37,7 +37,7 @@ def test_amds_packages(tmp_path, monkeypatch):
     toolchain = found("gfx1200", "gfx1201")
     assert (toolchain.kernels.program, toolchain.library_folders) == (root / "lib/llvm/bin/clang++", (root / "lib",))
     assert {"-DGPU_TARGETS=gfx1200;gfx1201", f"-DCMAKE_HIP_FLAGS='--rocm-path={root}'"} <= set(toolchain.cmake_options)
-    assert f"-DCMAKE_BUILD_RPATH=$ORIGIN;{root}/lib" in toolchain.cmake_options
+    assert f"-DCMAKE_INSTALL_RPATH=$ORIGIN;{root}/lib" in toolchain.cmake_options
 
 
 def test_a_distributions_packages_name_their_compiler_through_hipconfig(tmp_path, monkeypatch):

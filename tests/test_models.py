@@ -65,6 +65,24 @@ def test_the_plan_for_a_gpu_has_the_fusions(cli):
     assert (plan["stand_in"], plan["skipped"]) == (True, [])
 
 
+def test_the_plan_has_prompt_and_expert_problems_with_their_solvers(cli):
+    plan = cli.json("plan", "--arch", "rdna4", "--model", "synth:qwen3-30b-a3b-q4_k_m", "--batch", "1,4,512")
+    solvers = {
+        (p["op"], p["batch"]): set(p["solvers"])
+        for p in plan["problems"]
+        if (p["type"], p["k"]) == ("q4_K", 768) or p["rows"] == 4096
+    }
+    assert solvers == {
+        ("mul_mat", 1): {"mmvq"},
+        ("mul_mat", 4): {"mmvq", "mmq", "family"},
+        ("mul_mat", 512): {"mmq", "blas"},
+        ("mul_mat_id", 1): {"mmvq"},
+        ("mul_mat_id", 4): {"mmvq", "mmq", "family"},
+        ("mul_mat_id", 512): {"mmq"},
+    }
+    assert {(p["experts"], p["experts_used"]) for p in plan["problems"]} == {(0, 0), (128, 8)}
+
+
 def test_a_forks_type_is_skipped_by_name_and_the_rest_is_planned(cli, tiny, tmp_path):
     forked = ggufs.with_type(tiny, tmp_path / "fork.gguf", "blk.1.attn_q.weight", 100)
     plan = cli.json("plan", "--arch", "sm_90", "--model", forked)

@@ -18,7 +18,7 @@ def names(value):
 @pytest.mark.parametrize("arch", ["rdna4", "hopper"])
 def test_each_kernel_has_its_resources_and_nothing_has_a_time(cli, request, capsys, arch):
     doubles.real_toolchain("gfx1201") if arch == "rdna4" else request.getfixturevalue("cuda_toolchain")
-    result = cli.json("plan", "--arch", arch, "--model", "synth:llama2-7b-q4_0", "--compile")
+    result = cli.json("plan", "--arch", arch, "--model", "synth:llama2-7b-q4_0", "--batch", 1, "--compile")
     kernels = result["kernels"]
     assert {kernel["problem"] for kernel in kernels} == {problem["key"] for problem in result["problems"]}
     assert len(kernels) == 8 * len(result["problems"])

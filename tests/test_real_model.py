@@ -16,7 +16,6 @@ import pytest
 
 from tuner import start
 from tuner.accept import together
-from tuner.backends.compiler import host_compiler
 from tuner.search import loop
 
 MODEL = os.environ.get("TUNER_TEST_MODEL")
@@ -43,7 +42,7 @@ def test_logits_agree_with_verified_configs_whatever_their_gain(tmp_path):
 
 def test_the_tuned_server_answers_with_table_hits(cli, tmp_path):
     # Stock is slowed while tuning, so that there is something to accept on any CPU.
-    assert host_compiler().shared_library([faulty.FOLDER / "slow-stock.cpp"], tmp_path / "slow.so", []).ok
+    slow = faulty.preloadable("slow-stock", tmp_path)
     result = cli.json(
         "run",
         "--arch",
@@ -54,7 +53,7 @@ def test_the_tuned_server_answers_with_table_hits(cli, tmp_path):
         2,
         "--batch",
         1,
-        env={"LD_PRELOAD": str(tmp_path / "slow.so")},
+        env={"LD_PRELOAD": slow},
     )
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]

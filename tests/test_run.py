@@ -33,15 +33,9 @@ def query(database, sql):
         return connection.execute(sql).fetchall()
 
 
-def preloadable(name, folder):
-    library = folder / f"{name}.so"
-    assert host_compiler().shared_library([faulty.FOLDER / f"{name}.cpp"], library, []).ok
-    return str(library)
-
-
 @pytest.fixture(scope="module")
 def slow_stock(tmp_path_factory):
-    return {"LD_PRELOAD": preloadable("slow-stock", tmp_path_factory.mktemp("slow"))}
+    return {"LD_PRELOAD": faulty.preloadable("slow-stock", tmp_path_factory.mktemp("slow"))}
 
 
 @pytest.fixture(scope="module")
@@ -148,7 +142,14 @@ def test_a_config_that_breaks_the_logits_is_withdrawn(tmp_path, slow_stock, monk
 @linux_only
 def test_a_wrong_edit_to_stock_stops_the_run(cli, tmp_path):
     result = cli(
-        "run", "--arch", "cpu", "--batch", 1, "--db", "t.db", env={"LD_PRELOAD": preloadable("wrong-stock", tmp_path)}
+        "run",
+        "--arch",
+        "cpu",
+        "--batch",
+        1,
+        "--db",
+        "t.db",
+        env={"LD_PRELOAD": faulty.preloadable("wrong-stock", tmp_path)},
     )
     assert (result.returncode, "Stock llama.cpp is wrong on" in result.stderr) == (1, True), result.stderr
     assert query("t.db", "SELECT count(*) FROM records") == [(0,)]

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from tuner.backends.compiler import host_compiler
 from tuner.solvers import Solver
 
 FOLDER = Path(__file__).parent
@@ -9,8 +10,14 @@ _COMMON = (
     *("right", "wrong_mapping", "skips_a_block", "writes_nothing", "writes_past_the_end"),
     *("crashes", "hangs", "does_not_compile"),
 )
-CPU_FAULTS = (*_COMMON, "right_only_after_another", "wrong_in_the_model")
+CPU_FAULTS = (*_COMMON, "right_only_after_another", "wrong_in_the_model", "wrong_at_odd_batches")
 GPU_FAULTS = (*_COMMON, "reads_past_the_weights")
 
 CPU = Solver("faulty", FOLDER / "faulty-rows.h", FOLDER / "faulty-rows.j2", {"fault": range(len(CPU_FAULTS))}, False)
 GPU = Solver("faulty", FOLDER / "faulty-mmvq.cuh", FOLDER / "faulty-mmvq.j2", {"fault": range(len(GPU_FAULTS))}, True)
+
+
+def preloadable(name, folder):
+    library = folder / f"{name}.so"
+    assert host_compiler().shared_library([FOLDER / f"{name}.cpp"], library, []).ok
+    return str(library)

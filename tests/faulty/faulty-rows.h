@@ -10,7 +10,7 @@
 namespace faulty {
 
 enum { right, wrong_mapping, skips_a_block, writes_nothing, writes_past_the_end, crashes, hangs, does_not_compile,
-       right_only_after_another, wrong_in_the_model };
+       right_only_after_another, wrong_in_the_model, wrong_at_odd_batches };
 
 struct plain {
     static constexpr int mapping = 0, chunk_rows = 16, tile_columns = 1, tile_k = 0, prefetch_rows = 0, private_input = 0;
@@ -63,6 +63,9 @@ template <typename C> struct kernel : tuner::rows<plain> {
         }
         if (C::fault == writes_past_the_end) {
             call.output[call.problem.rows] = 0;
+        }
+        if (C::fault == wrong_at_odd_batches && call.problem.batch_max % 2) {
+            call.output[0] += 1;
         }
         // The rig's weights lie behind a band of 0xff, and a model's do not.
         const auto * before = static_cast<const int64_t *>(call.weights) - 1;

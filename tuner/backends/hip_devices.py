@@ -116,15 +116,14 @@ def notes() -> list[str]:
         found.append(f"The HIP runtime {answer.library} {answer.fault or 'lists no device'}.")
         found += [] if hip_install.on_windows() else _kernel_driver()
     found += [f"{name}={value} limits what is visible." for name in _FILTERS if (value := os.environ.get(name))]
-    if override := os.environ.get(_OVERRIDE):
-        found.append(
-            f"{_OVERRIDE} does nothing on Windows."
-            if hip_install.on_windows()
-            else f"{_OVERRIDE}={override} changes the id that GPUs report; results hold only while it is set."
-        )
-    for name in os.environ:
-        if name.startswith(f"{_OVERRIDE}_") and not hip_install.on_windows():
-            found.append(f"{name} changes one GPU's id, which records cannot tell from a real one: use another --db.")
+    # With a node's number appended, it applies to that GPU alone.
+    for name, value in os.environ.items():
+        if name.startswith(_OVERRIDE) and value:
+            found.append(
+                f"{name} does nothing on Windows."
+                if hip_install.on_windows()
+                else f"{name}={value} changes the id that GPUs report; results hold only while it is set."
+            )
     return found
 
 

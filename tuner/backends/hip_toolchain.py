@@ -48,7 +48,7 @@ def toolchain(archs: Sequence[str]) -> Toolchain:
         env["LIBRARY_PATH"] = os.pathsep.join(filter(None, [*map(str, folders), os.environ.get("LIBRARY_PATH")]))
         options += [f"-DCMAKE_HIP_COMPILER={clang.as_posix()}", f"-DCMAKE_HIP_COMPILER_ROCM_ROOT={root}"]
         # CMake leaves folders that the linker knows out of the run path, but the loader may not know them.
-        options += [] if root == "/usr" else [f"-DCMAKE_BUILD_RPATH=$ORIGIN;{';'.join(map(str, folders))}"]
+        options += [] if root == "/usr" else [f"-DCMAKE_INSTALL_RPATH=$ORIGIN;{';'.join(map(str, folders))}"]
         options.append(f"-DCMAKE_HIP_FLAGS={process.quoted([*common, *defines])}")
 
     system_flags, system_link = platform_flags(msvc_abi=on_windows())
