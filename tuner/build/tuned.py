@@ -62,11 +62,13 @@ def _compile_table(builder: Builder, files: Mapping[str, str], library: Path) ->
     units = []
     for name, text in files.items():
         path = library.parent / name
+        if path.match("tuner_*.cu"):
+            # Compilers go by the suffix, where CMake would tell them the language.
+            path = path.with_suffix(builder.compiler.source_suffix)
+            units.append(path)
         if name not in hooks.EDITED:
             path.parent.mkdir(parents=True, exist_ok=True)
             path.write_text(text, "utf-8")
-        if path.match("tuner_*.cu"):
-            units.append(path)
     # The table library includes the CPU's entries itself; in a llama.cpp tree, the GPU hook includes the others.
     unit = library.parent / hooks.FOLDER / f"table{builder.compiler.source_suffix}"
     unit.write_text('#include "tuner-table.cpp"\n#include "tuner-entries-gpu.cuh"\n')
