@@ -1,6 +1,7 @@
 """What nvcc can show without a GPU."""
 
 import dataclasses
+import math
 
 from tuner.backends import BACKENDS
 from tuner.build import tuned
@@ -39,8 +40,8 @@ def test_the_solvers_for_batches_compile_and_mmq_reports_its_shared_memory(tree,
     tiles = MMQ.kernel(prompt, MMQ.config(dict(zip(MMQ.domain, (4, 64, 32, 2, 2, 0), strict=True))))
     built = builder(tree, cuda_toolchain).build([tiles, BLAS.kernel(prompt, (("chunk_mb", 64),))])
     assert [result for result in built.values() if not isinstance(result, Compiled)] == []
-    # 64 rows of 76 words, 32 columns of 144 bytes, and their 32 indices.
-    assert built[tiles].resources.shared_bytes == 64 * 76 * 4 + 32 * 144 + 32 * 4
+    # 64 rows of 76 words, 32 columns of 144 bytes, and their 32 indices. ptxas rounds the probe's sixteenth up to 16.
+    assert built[tiles].resources.shared_bytes == math.ceil((64 * 76 * 4 + 32 * 144 + 32 * 4) / 256) * 256
 
 
 def test_the_hook_compiles_with_a_table_as_the_patch_has_it(tree, cuda_toolchain, tmp_path):

@@ -20,7 +20,7 @@ def prepare(
     if output.is_dir():
         raise InputError(f"{output} is a folder. Give -o the name of the file to write.")
     backend, tree = BACKENDS[space.backend], default.tree(llama_cpp)
-    recipe = base.Recipe(tree, backend.toolchain(archs), base.TOOLS if tools is None else tools, cmake, portable=True)
+    recipe = base.Recipe(tree, backend.toolchain(archs), base.tools_to_build(tools, backend), cmake, portable=True)
     built = base.build(recipe, backend)
     with progress.task("Packing the bundle"):
         bundle.write(built, archs, output)

@@ -71,7 +71,7 @@ def ready(options: Options) -> Iterator[Ready]:
 
     no_gpu = "No GPU was found. " if backend.on_host and not options.arch else ""
     progress.say(f"{no_gpu}Tuning {model.label} on the {backend.device_kind}: {device.name}")
-    tools = (() if model.toy else base.TOOLS) if options.tools is None else options.tools
+    tools = () if model.toy and options.tools is None else base.tools_to_build(options.tools, backend)
     built = (
         source
         if isinstance(source, base.Base)

@@ -71,6 +71,13 @@ class Recipe:
         ]
 
 
+def tools_to_build(asked: Sequence[str] | None, backend: Backend) -> Sequence[str]:
+    """On a GPU, whoever gets programs also needs the one that fits a model to the card."""
+    if asked is None:
+        return TOOLS
+    return list(dict.fromkeys([*asked, "llama-fit-params"])) if asked and not backend.on_host else asked
+
+
 def check_options(options: Sequence[str]) -> None:
     for option in options:
         match = re.fullmatch(r"-D([\w.-]+)(?::\w+)?=(.*)", option, re.DOTALL)
