@@ -4,9 +4,11 @@ import numpy as np
 import pytest
 
 from profiler.comparison import Ratio, speed_up
+from tuner.accept import together
 from tuner.accept.gain import Gain
 from tuner.accept.together import Logits, bisect
 from tuner.problem import Problem
+from tuner.served import Stepper
 from tuner.worker import verify
 
 
@@ -92,3 +94,28 @@ def test_bisection_withdraws_a_culprit_and_one_of_a_clashing_pair():
         return "bad" if 2 in items else "clash" if {4, 6} <= set(items) else None
 
     assert bisect(range(8), fault) == ([0, 1, 3, 4, 5, 7], [(2, "bad"), (6, "clash")])
+
+
+class NoisyModel:
+    """Stands in for a busy machine, on which a table costs `loss` and every timing is off by some 8%."""
+
+    batch, seconds = 1, 1e-3
+    steps_in = Stepper.steps_in
+
+    def __init__(self, loss):
+        self.loss, self.rng = loss, np.random.default_rng(0)
+
+    def dispatches(self, contents):
+        return []
+
+    def logits(self, contents, tokens, batch):
+        return np.ones((32, 4), np.float32)
+
+    def time_in_turn(self, tables, steps, rounds):
+        return self.rng.lognormal(0, 0.08, (2, rounds)) * [[1], [1 + self.loss]]
+
+
+@pytest.mark.parametrize(("loss", "least", "most"), [(0.08, 95, 100), (0, 0, 3)])
+def test_a_small_loss_in_a_quick_model_is_seen_through_noise(loss, least, most):
+    model = NoisyModel(loss)
+    assert least <= sum(together.fault(model, None, {}) is not None for _ in range(100)) <= most

@@ -2,7 +2,7 @@
 
 import dataclasses
 import shutil
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -77,7 +77,12 @@ class Result:
             "binaries": str(self.binaries),
             "patch": str(self.binaries.with_name(PATCH)),
             "next_command": self._next_command(),
-            "warnings": [*self.run.warnings, *self._impossible_rates(records), *_too_noisy(records)],
+            "warnings": [
+                *self.run.warnings,
+                *self._impossible_rates(records),
+                *_too_noisy(records),
+                *_slower(self.speeds),
+            ],
         }
 
     def _impossible_rates(self, records: Mapping[Problem, Record]) -> list[str]:
@@ -110,6 +115,14 @@ class Result:
 def _too_noisy(records: Mapping[Problem, Record]) -> list[str]:
     undecided = ", ".join(str(problem) for problem, record in records.items() if record.inconclusive)
     return [f"Timings were too noisy to decide {undecided}. Run again when the machine is idle."] * bool(undecided)
+
+
+def _slower(speeds: Sequence[EndToEnd]) -> list[str]:
+    return [
+        f"The tuned build measured slower in {speed.test}. Until a new run says otherwise, use it with GGML_TUNER=off."
+        for speed in speeds
+        if speed.ratio.significant and speed.ratio.value < 1
+    ]
 
 
 def _job_json(job: Job, record: Record | None, kernels: Mapping[Problem, Kernel]) -> dict[str, Any]:

@@ -21,7 +21,9 @@ T = TypeVar("T")
 
 MAX_LOGITS_NMSE = 1e-3
 _LOGITS_TOKENS = 32
-_ROUNDS = 9
+_TOKENS, _FEW_TOKENS = 128, 16
+_ROUNDS, _MOST_ROUNDS = 9, 101
+_CHECK_SECONDS = 2.0
 _CONFIDENCE = 0.95
 _CONFIDENCE_TO_WITHDRAW = 0.99
 _GENERATION_ROUND_SECONDS, _PROMPT_ROUND_SECONDS = 2.0, 0.1
@@ -55,7 +57,7 @@ def fault(stepper: Stepper, contents: Contents, expected: Mapping[Problem, str])
             return absent
         if not (compared := logits(stepper, contents)).agree:
             return f"the model's logits differ from stock's: NMSE {compared.nmse:.2g}, bound {compared.bound:.2g}"
-        ratio = speed(stepper, contents, 16, _CONFIDENCE_TO_WITHDRAW).ratio
+        ratio = _closely(stepper, contents)
     except Died as error:
         return f"in the model, {error}"
     return f"the model is slower with it: {ratio.value:.3f}x" if ratio.high < 1 else None
@@ -82,16 +84,26 @@ def logits(stepper: Stepper, contents: Contents) -> Logits:
     return Logits(nmse, max(MAX_LOGITS_NMSE, among_themselves))
 
 
-def speed(stepper: Stepper, contents: Contents, tokens: int = 128, confidence: float = _CONFIDENCE) -> EndToEnd:
-    """`tokens` is how many to generate, unless the model is too slow for that."""
-    if stepper.batch > 1:
-        steps = stepper.steps_in(_PROMPT_ROUND_SECONDS, 8)
-    else:
-        steps = tokens if stepper.steps_in(_GENERATION_ROUND_SECONDS, tokens) == tokens else 16
+def speed(stepper: Stepper, contents: Contents) -> EndToEnd:
+    steps = _steps(stepper, _TOKENS if _TOKENS * stepper.seconds < _GENERATION_ROUND_SECONDS else _FEW_TOKENS)
     stock, tuned = stepper.time_in_turn([{}, contents], steps, _ROUNDS)
-    rates = (stepper.batch / statistics.median(times) for times in (stock, tuned))
+    stock_rate, tuned_rate = (stepper.batch / statistics.median(times) for times in (stock, tuned))
     test = test_name(stepper.batch) + (str(steps) if stepper.batch == 1 else "")
-    return EndToEnd(test, next(rates), next(rates), speed_up(stock, tuned, confidence))
+    return EndToEnd(test, stock_rate, tuned_rate, speed_up(stock, tuned, _CONFIDENCE))
+
+
+def _closely(stepper: Stepper, contents: Contents) -> Ratio:
+    """Unless a few rounds show a gain, many short ones follow: they show a small loss that a few would not."""
+    steps = _steps(stepper, _FEW_TOKENS)
+    for rounds in sorted({_ROUNDS, max(stepper.steps_in(_CHECK_SECONDS / steps, _MOST_ROUNDS), _ROUNDS)}):
+        stock, tuned = stepper.time_in_turn([{}, contents], steps, rounds)
+        if (ratio := speed_up(stock, tuned, _CONFIDENCE_TO_WITHDRAW)).low > 1:
+            break
+    return ratio
+
+
+def _steps(stepper: Stepper, tokens: int) -> int:
+    return tokens if stepper.batch == 1 else stepper.steps_in(_PROMPT_ROUND_SECONDS, 8)
 
 
 def bisect(items: Sequence[T], fault_of: Callable[[list[T]], str | None]) -> tuple[list[T], list[tuple[T, str]]]:
