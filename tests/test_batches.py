@@ -20,7 +20,7 @@ from tuner.worker import verify
 
 @pytest.mark.skipif(sys.platform != "linux", reason="stock is slowed through LD_PRELOAD")
 def test_a_mixture_tunes_generation_and_a_prompt(cli, tmp_path):
-    env = {"LD_PRELOAD": faulty.preloadable("slow-stock", tmp_path), "SLOW_STOCK_MICROSECONDS": "3000"}
+    env = {"LD_PRELOAD": faulty.preloadable("slow-stock", tmp_path)}
     arguments = ["--arch", "cpu", "--model", "synth:tiny-moe", "--batch", "1,64", "--trials", 1]
     result = cli.json("run", *arguments, env=env)
     assert {(p["op"], p["batch"]) for p in result["problems"] if p["solver"]} == {

@@ -18,15 +18,16 @@ def builder(tree, toolchain):
     return Builder(tree, BACKENDS["cuda"], toolchain.kernels, 32)
 
 
-def test_every_type_compiles_without_spilling(tree, cuda_toolchain):
-    split = MMVQ.config(dict(FIRST[3]) | {"split_k": 2})
-    kernels = [MMVQ.kernel(Problem(name, 1, 256), FIRST[0]) for name in tree.mmvq_types]
-    kernels += [MMVQ.kernel(Problem(name, 1, 256, operands=("gate",)), split) for name in tree.mmvq_types]
-    built = builder(tree, cuda_toolchain).build(kernels)
+def test_every_type_compiles_and_has_kernels_that_do_not_spill(tree, cuda_toolchain):
+    problems = [Problem(name, 1, 256, operands=operands) for name in tree.mmvq_types for operands in ((), ("gate",))]
+    first = [MMVQ.kernel(problem, FIRST[0]) for problem in problems]
+    split = [MMVQ.kernel(p, MMVQ.config(dict(FIRST[3]) | {"split_k": 2})) for p in problems if p.gated]
+    built = builder(tree, cuda_toolchain).build(first + split)
     assert [result for result in built.values() if not isinstance(result, Compiled)] == []
-    assert {(result.resources.registers > 0, result.resources.scratch_bytes) for result in built.values()} == {
-        (True, 0)
-    }
+    assert all(result.resources.registers > 0 for result in built.values())
+    # ptxas sometimes trades a small spill for occupancy. The search prunes those, so each problem needs another.
+    usable = {(kernel.type, kernel.traits) for kernel, result in built.items() if not result.resources.scratch_bytes}
+    assert usable == {(kernel.type, kernel.traits) for kernel in first}
 
 
 def test_the_oldest_and_newest_architectures_compile(tree, cuda_toolchain):

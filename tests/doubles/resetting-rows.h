@@ -9,7 +9,7 @@
 namespace doubles {
 
 struct plain {
-    static constexpr int mapping = 0, chunk_rows = 16, tile_k = 0, prefetch_rows = 0, private_input = 0;
+    static constexpr int mapping = 0, chunk_rows = 16, tile_columns = 1, tile_k = 0, prefetch_rows = 0, private_input = 0;
 };
 
 template <typename C> struct resetting : tuner::rows<plain> {

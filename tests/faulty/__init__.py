@@ -4,6 +4,7 @@ from pathlib import Path
 
 from tuner.backends.compiler import host_compiler
 from tuner.solvers import Solver
+from tuner.source import default
 
 FOLDER = Path(__file__).parent
 _COMMON = (
@@ -19,5 +20,7 @@ GPU = Solver("faulty", FOLDER / "faulty-mmvq.cuh", FOLDER / "faulty-mmvq.j2", {"
 
 def preloadable(name, folder):
     library = folder / f"{name}.so"
-    assert host_compiler().shared_library([FOLDER / f"{name}.cpp"], library, []).ok
+    assert (
+        host_compiler().shared_library([FOLDER / f"{name}.cpp"], library, [default.tree(None).root / "ggml/include"]).ok
+    )
     return str(library)
