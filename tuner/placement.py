@@ -84,13 +84,14 @@ def parse(flags: Sequence[str], ubatch: int | None = None) -> Placement:
     add("-fit", "--fit", dest="fit", choices=("on", "off"))
     add("-fitt", "--fit-target", dest="fit_target", type=count)
 
-    given = vars(parser.parse_args([part for flag in flags for part in _split(flag)]))
+    words = tuple(part for flag in flags for part in _split(flag))
+    given = vars(parser.parse_args(words))
     given.pop("fit_target", None)
     given["overrides"] = tuple(pair for pairs in given.get("overrides", []) for pair in pairs)
     given["flash_attention"] = _FLASH_ATTENTION[given.get("flash_attention", "auto")]
     given["fit"] = given.get("fit") != "off"
     given["threads"] = max(given.get("threads", 0), 0) or None
-    return Placement(tuple(part for flag in flags for part in _split(flag)), **given)
+    return Placement(words, **given)
 
 
 def batch_sizes(text: str | None, placement: Placement) -> list[int]:

@@ -14,11 +14,11 @@ from numpy.typing import NDArray
 from tuner.problem import Problem
 from tuner.records import Outcome
 from tuner.worker import verify
+from tuner.worker.rig import CACHES_TO_OUTRUN
 
 PROBLEM = Problem("q8_0", 4096, 4096)
 _TYPE = gguf.GGMLQuantizationType.Q8_0
 _BAND = 4096
-_CACHES_TO_OUTRUN = 3
 
 
 class _Job(ctypes.Structure):
@@ -46,7 +46,7 @@ def launch(library: str, kernel: str, cache_bytes: int) -> dict[str, Any]:
     matrix = verify.Matrix(PROBLEM, gguf.GGML_QUANT_SIZES[_TYPE][0], _quantize, rng)
     case, weights = verify.case(PROBLEM, {"weights": matrix}, verify.Inputs.EXACT, rng), matrix.bytes()
     output = np.full(PROBLEM.rows + 2 * _BAND, np.nan, np.float32)
-    copies = max(math.ceil(_CACHES_TO_OUTRUN * cache_bytes / weights.nbytes), 2)
+    copies = max(math.ceil(CACHES_TO_OUTRUN * cache_bytes / weights.nbytes), 2)
     addresses = (array.ctypes.data for array in (weights, case.operands["input"], output))
     job = _Job(*addresses, weights.nbytes, PROBLEM.rows, PROBLEM.k, _BAND, copies)
 

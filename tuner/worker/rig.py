@@ -15,7 +15,7 @@ from tuner.worker.table import Loadable, Table
 from tuner.worker.verify import Case, Inputs
 
 GUARD_BYTES = 1 << 14
-_CACHES_TO_OUTRUN = 3
+CACHES_TO_OUTRUN = 3
 _MAX_CALLS = 2048
 # On a GPU a graph must be long enough to hide the cost of launching it.
 _MIN_GPU_CALLS = 24
@@ -34,7 +34,7 @@ def _matrix_bytes(harness: ModuleType, problem: Problem) -> int:
 def _copies(harness: ModuleType, problem: Problem, cache_bytes: int) -> int:
     """How many copies of the weights it takes to push one out of the cache."""
     whole = _matrix_bytes(harness, problem) * max(problem.experts, 1)
-    return min(max(math.ceil(_CACHES_TO_OUTRUN * cache_bytes / whole), 1), _MAX_CALLS)
+    return min(max(math.ceil(CACHES_TO_OUTRUN * cache_bytes / whole), 1), _MAX_CALLS)
 
 
 def device_bytes(harness: ModuleType, problem: Problem, cache_bytes: int) -> int:
@@ -69,7 +69,7 @@ class Rig:
         routes = verify.routes(problem, self._rng) if problem.experts else np.zeros(1, np.int32)
         active, ranks = np.unique(routes, return_inverse=True)
         self.weight_bytes = self._matrix_bytes * (len(active) + problem.shares_an_expert)
-        cold = min(max(math.ceil(_CACHES_TO_OUTRUN * self._cache_bytes / self.weight_bytes), 1), _MAX_CALLS)
+        cold = min(max(math.ceil(CACHES_TO_OUTRUN * self._cache_bytes / self.weight_bytes), 1), _MAX_CALLS)
         cold = self._copies * math.ceil(cold / self._copies)
         products = problem.rows * problem.k * problem.slots * (1 + problem.gated)
         if self._on_host:
