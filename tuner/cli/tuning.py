@@ -1,53 +1,37 @@
-"""The command line."""
+"""Tuning one model, and what prepares for it."""
 
-import json
-import sys
-from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from tuner import doctor as doctoring
-from tuner import duration, progress, report
+from tuner import duration, report
 from tuner import plan as planning
 from tuner import prepare as preparing
 from tuner import run as running
+from tuner.cli.shared import (
+    ARCH,
+    MODEL,
+    Arch,
+    Batch,
+    Cmake,
+    DeviceNumber,
+    Json,
+    LlamaCpp,
+    SpaceFile,
+    Tools,
+    Ubatch,
+    show,
+    tools,
+)
 from tuner.errors import InputError, TunerError
 from tuner.model import standins
 from tuner.model import synth as synthesis
 from tuner.self_test import steps as self_testing
 from tuner.start import Options
 
-app = typer.Typer(
-    help="Tunes llama.cpp's quantized matmul kernels for your device and your model.",
-    no_args_is_help=True,
-    add_completion=False,
-    pretty_exceptions_enable=False,
-)
-
-_ARCH = "A family (rdna4, hopper, cpu) or an exact id (gfx1201, sm_90)."
-_MODEL = "A GGUF file, hf:OWNER/REPO/FILE or synth:NAME."
-Arch = Annotated[str | None, typer.Option(help=f"{_ARCH} Default: what is detected.")]
-DeviceNumber = Annotated[int | None, typer.Option(help="The device's number in `tuner doctor`.")]
-LlamaCpp = Annotated[Path | None, typer.Option(help="Your llama.cpp source tree, which is only read.")]
-SpaceFile = Annotated[Path | None, typer.Option(help="A search-space file to use in place of the built-in one.")]
-Cmake = Annotated[list[str] | None, typer.Option(help="A CMake option for llama.cpp, like -DGGML_LTO=ON. Repeatable.")]
-Tools = Annotated[list[str] | None, typer.Option(help="A llama.cpp program to build, or `none`. Repeatable.")]
-Batch = Annotated[str | None, typer.Option(help="The batch sizes to tune, like 1,4,512. Default: 1 and the ubatch.")]
-Ubatch = Annotated[int | None, typer.Option(min=1, max=1 << 16, help="llama.cpp's -ub. Default: 512.")]
-Json = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
-
-
-def _show(result: report.Json, as_json: bool, for_people: Callable[[report.Json], None]) -> None:
-    if as_json:
-        print(json.dumps(result, indent=2))
-    else:
-        for_people(result)
-
-
-def _tools(names: list[str] | None) -> list[str] | None:
-    return [name for name in names if name != "none"] if names else None
+app = typer.Typer()
 
 
 @app.command()
@@ -56,7 +40,7 @@ def run(
         list[str] | None, typer.Argument(help="After `--`: the flags you serve with, like -ngl 20.")
     ] = None,
     arch: Arch = None,
-    model: Annotated[str | None, typer.Option(help=f"{_MODEL} Default: synth:tiny.")] = None,
+    model: Annotated[str | None, typer.Option(help=f"{MODEL} Default: synth:tiny.")] = None,
     llama_cpp: LlamaCpp = None,
     budget: Annotated[str | None, typer.Option(help="Search for this long, like 20m or 8h.")] = None,
     trials: Annotated[int | None, typer.Option(min=1, help="Search until each problem has this many trials.")] = None,
@@ -82,7 +66,7 @@ def run(
         llama_cpp=llama_cpp,
         bundle=bundle,
         cmake=cmake or (),
-        tools=_tools(tool),
+        tools=tools(tool),
         llama_flags=llama_flags or (),
         database=db,
         output=output,
@@ -99,12 +83,12 @@ def run(
         raise TunerError(
             "Interrupted. Finished builds and trials are kept; the same command goes on from there."
         ) from None
-    _show(result.to_json(), as_json, report.run)
+    show(result.to_json(), as_json, report.run)
 
 
 @app.command()
 def plan(
-    model: Annotated[str, typer.Option(help=_MODEL)],
+    model: Annotated[str, typer.Option(help=MODEL)],
     arch: Arch = None,
     llama_cpp: LlamaCpp = None,
     space: SpaceFile = None,
@@ -116,12 +100,12 @@ def plan(
     as_json: Json = False,
 ) -> None:
     """Show what would be tuned. Needs no GPU."""
-    _show(planning.plan(model, arch, llama_cpp, space, compile_kernels, batch, ubatch), as_json, report.plan)
+    show(planning.plan(model, arch, llama_cpp, space, compile_kernels, batch, ubatch), as_json, report.plan)
 
 
 @app.command()
 def prepare(
-    arch: Annotated[str, typer.Option(help=_ARCH)],
+    arch: Annotated[str, typer.Option(help=ARCH)],
     output: Annotated[Path, typer.Option("--output", "-o", help="The bundle to write.")],
     llama_cpp: LlamaCpp = None,
     cmake: Cmake = None,
@@ -129,7 +113,7 @@ def prepare(
     as_json: Json = False,
 ) -> None:
     """Build llama.cpp here, for `run --bundle` on another machine. Needs no GPU."""
-    _show(preparing.prepare(arch, output, llama_cpp, cmake or (), _tools(tool)), as_json, report.prepare)
+    show(preparing.prepare(arch, output, llama_cpp, cmake or (), tools(tool)), as_json, report.prepare)
 
 
 @app.command()
@@ -139,7 +123,7 @@ def synth(
     as_json: Json = False,
 ) -> None:
     """Write a stand-in: a real model's shapes and types, with random weights."""
-    _show({"path": str(output), "bytes": synthesis.save(name.removeprefix("synth:"), output)}, as_json, report.synth)
+    show({"path": str(output), "bytes": synthesis.save(name.removeprefix("synth:"), output)}, as_json, report.synth)
 
 
 @app.command()
@@ -161,16 +145,5 @@ def doctor(
     result = doctoring.examine(llama_cpp)
     if self_test:
         result = self_testing.run(result, arch, device, llama_cpp, output or Path("tuner-self-test.json"))
-    _show(result, as_json, report.doctor)
+    show(result, as_json, report.doctor)
     raise typer.Exit(0 if result["ok"] else 1)
-
-
-def main() -> None:
-    try:
-        app(prog_name="tuner")
-    except TunerError as error:
-        progress.say(str(error))
-        sys.exit(error.exit_status)
-    except OSError as error:
-        progress.say(f"{error.strerror or error}{f': {error.filename}' if error.filename else ''}.")
-        sys.exit(1)

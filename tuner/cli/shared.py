@@ -1,0 +1,33 @@
+"""The options that several commands take, and how a result is shown."""
+
+import json
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from tuner import report
+
+ARCH = "A family (rdna4, hopper, cpu) or an exact id (gfx1201, sm_90)."
+MODEL = "A GGUF file, hf:OWNER/REPO/FILE or synth:NAME."
+Arch = Annotated[str | None, typer.Option(help=f"{ARCH} Default: what is detected.")]
+DeviceNumber = Annotated[int | None, typer.Option(help="The device's number in `tuner doctor`.")]
+LlamaCpp = Annotated[Path | None, typer.Option(help="Your llama.cpp source tree, which is only read.")]
+SpaceFile = Annotated[Path | None, typer.Option(help="A search-space file to use in place of the built-in one.")]
+Cmake = Annotated[list[str] | None, typer.Option(help="A CMake option for llama.cpp, like -DGGML_LTO=ON. Repeatable.")]
+Tools = Annotated[list[str] | None, typer.Option(help="A llama.cpp program to build, or `none`. Repeatable.")]
+Batch = Annotated[str | None, typer.Option(help="The batch sizes to tune, like 1,4,512. Default: 1 and the ubatch.")]
+Ubatch = Annotated[int | None, typer.Option(min=1, max=1 << 16, help="llama.cpp's -ub. Default: 512.")]
+Json = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
+
+
+def show(result: report.Json, as_json: bool, for_people: Callable[[report.Json], None]) -> None:
+    if as_json:
+        print(json.dumps(result, indent=2))
+    else:
+        for_people(result)
+
+
+def tools(names: list[str] | None) -> list[str] | None:
+    return [name for name in names if name != "none"] if names else None
