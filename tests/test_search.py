@@ -124,3 +124,12 @@ def test_the_study_beats_random_search():
         min(cost(grid.config(code)) for code in np.random.default_rng(s).choice(grid.codes, 80)) for s in range(20)
     ]
     assert statistics.mean(map(best, range(5))) < statistics.mean(at_random) - 1
+
+
+def test_overrides_are_merged_as_a_file_that_extends_the_space(tmp_path):
+    (tmp_path / "hopper.yaml").write_text("extends: hopper\nsolvers: {mmvq: {trials: 9, parameters: {nwarps: [2]}}}")
+    hopper = space.built_in()["hopper"]
+    changed = hopper.overridden({"solvers": {"mmvq": {"trials": 9, "parameters": {"nwarps": [2]}}}}, "space")
+    assert changed == space.load(tmp_path / "hopper.yaml") != hopper
+    with pytest.raises(InputError, match=r"night\.yaml .* solvers\.mmvq: Unknown key 'trails'\. Did you mean trials"):
+        hopper.overridden({"solvers": {"mmvq": {"trails": 9}}}, "night.yaml")

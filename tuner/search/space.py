@@ -1,14 +1,14 @@
 """Search-space files: what may be tried on which architecture."""
 
+from collections.abc import Mapping
 from functools import cache
 from pathlib import Path
 from typing import Any, Self
 
 import pydantic
-import yaml
 
 from profiler.occupancy import Limits
-from tuner import paths
+from tuner import paths, yaml_file
 from tuner.backends import BACKENDS
 from tuner.errors import InputError, unknown
 from tuner.problem import Problem
@@ -16,18 +16,13 @@ from tuner.search import grid
 from tuner.solvers import Solver
 from tuner.source.tree import Tree
 
-_MAX_FILE_BYTES = 1 << 20
 _FACTS = (
     *("rows", "k", "matrices", "batch", "experts", "columns"),
     *("block_size", "calls_per_block", "warp_size", "compute_units"),
 )
 
 
-class _Strict(pydantic.BaseModel):
-    model_config = pydantic.ConfigDict(extra="forbid", frozen=True)
-
-
-class Architecture(_Strict):
+class Architecture(yaml_file.Strict):
     warp_size: pydantic.PositiveInt
     cache_mb: pydantic.NonNegativeInt = 0
     """The last cache level, where that is larger than what the device reports."""
@@ -35,14 +30,14 @@ class Architecture(_Strict):
     """Without them there is no occupancy, and only spills prune."""
 
 
-class SolverSpace(_Strict):
+class SolverSpace(yaml_file.Strict):
     trials: pydantic.PositiveInt
     parameters: dict[str, list[int]]
-    constraints: list[str] = []
-    first: list[dict[str, int]] = []
+    constraints: list[str] = pydantic.Field(default_factory=list)
+    first: list[dict[str, int]] = pydantic.Field(default_factory=list)
 
 
-class Space(_Strict):
+class Space(yaml_file.Strict):
     family: str
     backend: str
     architectures: dict[str, Architecture] = pydantic.Field(min_length=1)
@@ -68,6 +63,11 @@ class Space(_Strict):
                 grid.Constraint(constraint, [*space.parameters, *_FACTS])
         return self
 
+    def overridden(self, overrides: Mapping[str, Any], source: str) -> "Space":
+        """As a file that `extends` this space would change it. `source` says in a message where they were given."""
+        fields = _extended(self.model_dump(), overrides)
+        return yaml_file.validated(Space, fields, f"{source} does not fit the {self.family} search space.")
+
     def solvers_for(self, problem: Problem, tree: Tree) -> list[Solver]:
         return [
             solver
@@ -92,35 +92,25 @@ def built_in() -> dict[str, Space]:
 
 
 def load(path: Path) -> Space:
-    try:
-        return Space.model_validate({**_read(path), "family": path.stem.lower()})
-    except pydantic.ValidationError as error:
-        faults = [
-            f"{'.'.join(map(str, fault['loc']))}: {fault['msg'].removeprefix('Value error, ')}".removeprefix(": ")
-            for fault in error.errors()[:3]
-        ]
-        raise InputError(f"{path} is not a valid search space. {'; '.join(faults)}") from None
+    fields = {**_read(path), "family": path.stem.lower()}
+    return yaml_file.validated(Space, fields, f"{path} is not a valid search space.")
 
 
 def _read(path: Path) -> dict[str, Any]:
-    try:
-        if path.stat().st_size > _MAX_FILE_BYTES:
-            raise InputError(f"{path} is too large for a search space: the limit is 1 MiB.")
-        fields = yaml.safe_load(path.read_bytes())
-    except (OSError, yaml.YAMLError) as error:
-        raise InputError(f"{path} cannot be read as a search space: {error}") from None
-    if not isinstance(fields, dict):
-        raise InputError(f"{path} is not a search space: it must be a mapping with `architectures` and `solvers`.")
+    fields = yaml_file.read(path, "search space")
     if "extends" not in fields:
         return fields
     family = str(fields.pop("extends")).lower()
     parents = {parent.stem: parent for parent in sorted(paths.SEARCH_SPACES.glob("*.yaml")) if parent != path}
     if family not in parents:
         raise unknown(f"family to extend in {path.name}:", family, parents)
-    inherited = _read(parents[family])
-    if "architectures" in fields:
+    return _extended(_read(parents[family]), fields)
+
+
+def _extended(inherited: dict[str, Any], own: Mapping[str, Any]) -> dict[str, Any]:
+    if "architectures" in own:
         del inherited["architectures"]
-    return dict(_merged(inherited, fields))
+    return dict(_merged(inherited, dict(own)))
 
 
 def _merged(inherited: Any, own: Any) -> Any:
