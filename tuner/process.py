@@ -1,20 +1,28 @@
 """Child processes that never outlive their caller."""
 
+import atexit
 import contextlib
 import os
 import re
 import shlex
 import subprocess
 import sys
+import threading
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
 import psutil
 
+from tuner import reaper
+
 _FAULT = re.compile(r"\berror\b|undefined reference", re.IGNORECASE)
 
 Command = Sequence[str | Path]
+
+_tying = threading.Lock()
+_sharing_cores = 1
 
 
 @dataclass(frozen=True)
@@ -30,21 +38,47 @@ class Finished:
 
 
 def usable_cores() -> int:
-    if sys.platform == "linux":
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1
+    cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+    return max(cores // _sharing_cores, 1)
+
+
+def share_cores(processes: int) -> None:
+    """For one of several tuners on a machine, whose compilers would otherwise starve each other's timings."""
+    global _sharing_cores
+    _sharing_cores = processes
 
 
 def kill_tree(pid: int) -> None:
     with contextlib.suppress(psutil.NoSuchProcess):
-        root = psutil.Process(pid)
-        for member in [*root.children(recursive=True), root]:
-            with contextlib.suppress(psutil.NoSuchProcess):
-                member.kill()
+        reaper.kill(psutil.Process(pid))
+
+
+def tie(pid: int) -> None:
+    """The process and its descendants die when this one does, however it ends."""
+    with _tying, contextlib.suppress(OSError):
+        pipe = _reaper().stdin
+        assert pipe
+        pipe.write(b"%d\n" % pid)
+
+
+@cache
+def _reaper() -> "subprocess.Popen[bytes]":
+    # Apart from our process group, so that a signal to the group does not end it before its work.
+    child = subprocess.Popen(
+        [sys.executable, "-P", reaper.__file__],
+        bufsize=0,
+        stdin=subprocess.PIPE,
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.DEVNULL,
+        start_new_session=True,
+        creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),
+    )
+    atexit.register(child.communicate)
+    return child
 
 
 def _start(command: Command, env: Mapping[str, str]) -> "subprocess.Popen[str]":
-    return subprocess.Popen(
+    child = subprocess.Popen(
         command,
         env={**os.environ, **env},
         stdin=subprocess.DEVNULL,
@@ -53,6 +87,8 @@ def _start(command: Command, env: Mapping[str, str]) -> "subprocess.Popen[str]":
         encoding="utf-8",
         errors="replace",
     )
+    tie(child.pid)
+    return child
 
 
 def run(command: Command, env: Mapping[str, str] = {}, timeout: float = 600) -> Finished:

@@ -10,6 +10,7 @@ from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, T
 _LOG_EVERY_SECONDS = 20
 
 _console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
+_listeners: list[Callable[[str], None]] = []
 
 
 def printable(text: str) -> str:
@@ -19,6 +20,20 @@ def printable(text: str) -> str:
 
 def say(message: str) -> None:
     _console.print(printable(message))
+    for listener in _listeners:
+        listener(printable(message))
+
+
+@contextmanager
+def copied_to(listener: Callable[[str], None], only: bool = False) -> Iterator[None]:
+    """Hands the listener every line that is said. With `only`, stderr gets nothing meanwhile."""
+    _listeners.append(listener)
+    quiet, _console.quiet = _console.quiet, only
+    try:
+        yield
+    finally:
+        _console.quiet = quiet
+        _listeners.remove(listener)
 
 
 @contextmanager

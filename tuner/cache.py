@@ -1,0 +1,117 @@
+"""The cache's size cap. Only what the tuner itself has named is ever deleted."""
+
+import contextlib
+import os
+import re
+import shutil
+import time
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import pydantic
+from filelock import FileLock, Timeout
+
+from tuner import paths
+from tuner.errors import InputError, TunerError
+
+_DEFAULT_CAP = "50 GB"
+# From the cheapest to make again to the dearest, which is the order in which they go.
+_KINDS = ("kernels", "models", "bundles", "harness", "source", "base")
+_OURS = re.compile(r"(.+-)?[0-9a-f]{16}(\.gguf)?|llama\.cpp-[\d.]+|tmp[a-z0-9_]{8}")
+_KERNEL_IDLE_SECONDS = 3600
+
+
+@dataclass(frozen=True)
+class _Item:
+    kind: str
+    path: Path
+    bytes: int
+    used: float
+
+
+def cap() -> int:
+    text = os.environ.get("TUNER_CACHE_MAX") or _DEFAULT_CAP
+    try:
+        return pydantic.TypeAdapter(pydantic.ByteSize).validate_python(text)
+    except pydantic.ValidationError:
+        raise InputError(f"TUNER_CACHE_MAX is {text!r}, which is not a size. Write it like 20GB.") from None
+
+
+def usage() -> dict[str, Any]:
+    items = _items()
+    kinds = {kind: sum(item.bytes for item in items if item.kind == kind) for kind in _KINDS}
+    return {"path": str(paths.cache()), "bytes": sum(kinds.values()), "max_bytes": cap(), "kinds": kinds}
+
+
+def trim(midway: bool = False) -> None:
+    """Down to the cap, the longest unused first. While a run goes on, here or elsewhere, only idle kernels go."""
+    with paths.cache_gate(paths.cache()):
+        items = _items()
+        excess = sum(item.bytes for item in items) - cap()
+        if midway or _in_use_elsewhere():
+            idle_since = time.time() - _KERNEL_IDLE_SECONDS
+            items = [item for item in items if item.kind == "kernels" and item.used < idle_since]
+        for item in sorted(items, key=lambda item: (_KINDS.index(item.kind), item.used)):
+            if excess > 0:
+                _delete(item.path)
+                excess -= item.bytes
+
+
+def clear() -> dict[str, Any]:
+    with paths.cache_gate(paths.cache()):
+        if _in_use_elsewhere():
+            raise TunerError(f"Another tuner is using {paths.cache()}. Clear it when that has ended.")
+        before = usage()["bytes"]
+        for kind in _KINDS:
+            for path in _entries(kind):
+                _delete(path)
+    after = usage()
+    return after | {"freed_bytes": before - after["bytes"]}
+
+
+def _entries(kind: str) -> list[Path]:
+    return [path for path in (paths.cache() / kind).glob("*") if _OURS.fullmatch(path.name)]
+
+
+def _items() -> list[_Item]:
+    """A night's kernels can outgrow the cap on their own, so they go one library at a time."""
+    libraries = [path for entry in _entries("kernels") for path in entry.glob("*") if path.suffix != ".json"]
+    return [_item(kind, path) for kind in _KINDS for path in (libraries if kind == "kernels" else _entries(kind))]
+
+
+def _item(kind: str, path: Path) -> _Item:
+    files = list(_stats(Path(folder, name) for folder, _, names in os.walk(path) for name in names))
+    files = files or list(_stats([path]))
+    used = max((max(file.st_mtime, file.st_atime) for file in files), default=0)
+    return _Item(kind, path, sum(file.st_size for file in files), used)
+
+
+def _stats(files: Iterable[Path]) -> Iterable[os.stat_result]:
+    for file in files:
+        # Another run's scratch files come and go.
+        with contextlib.suppress(FileNotFoundError):
+            yield file.lstat()
+
+
+def _delete(path: Path) -> None:
+    # Windows keeps a library that is loaded.
+    with contextlib.suppress(PermissionError, FileNotFoundError):
+        if path.is_dir() and not path.is_symlink():
+            # Under its own name, half a folder would pass for a whole one.
+            shutil.rmtree(path.rename(path.with_name(f"deleted-{paths.digest(path.name, time.time())}")))
+        else:
+            path.unlink()
+
+
+def _in_use_elsewhere() -> bool:
+    own = paths.cache_lease(paths.cache())
+    for lease in set(own.parent.glob("*.lease")) - {own}:
+        try:
+            with FileLock(lease, timeout=0):
+                pass
+        except Timeout:
+            return True
+        lease.unlink(missing_ok=True)
+    return False
