@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+from collections.abc import Container, Mapping
 from dataclasses import dataclass
 from enum import StrEnum
 from typing import Any
@@ -45,6 +46,28 @@ class Trial:
     config: Config
     result: Measurement
     resources: Resources | None = None
+    profile: Mapping[str, Any] = dataclasses.field(default_factory=dict, hash=False)
+    """The traced launches and counters, as JSON."""
+
+
+@dataclass(frozen=True)
+class Kept:
+    """A trial, with what it is valid for."""
+
+    target: Target
+    kernel_source: str
+    compiler: str
+    trial: Trial
+
+
+@dataclass(frozen=True)
+class Withdrawal:
+    target: Target
+    problem: Problem
+    """At the batch size that was tuned."""
+    solver: str
+    config: Config
+    reason: str
 
 
 @dataclass(frozen=True)
@@ -57,6 +80,11 @@ class Entry:
     workspace_bytes: int = 0
     evidence: dict[str, Any] = dataclasses.field(default_factory=dict)
 
+    @property
+    def accepted(self) -> bool:
+        """A runner-up was right and was timed, but it has not been through the acceptance rule."""
+        return self.evidence.get("accepted") is not False
+
 
 @dataclass(frozen=True)
 class Provenance:
@@ -67,6 +95,19 @@ class Provenance:
     driver: str
 
 
+class Layer(StrEnum):
+    USER = "user"
+    SYSTEM = "system"
+
+
+class Replay(StrEnum):
+    """How the serving config fared alone, in a fresh process on this machine."""
+
+    PASSED = "passed"
+    PENDING = "pending"
+    FAILED = "failed"
+
+
 @dataclass(frozen=True)
 class Record:
     target: Target
@@ -74,6 +115,8 @@ class Record:
     entries: tuple[Entry, ...]
     """The one that serves, then the others by their time. Stock is always among them."""
     provenance: Provenance
+    replay: Replay = Replay.PASSED
+    layer: Layer = Layer.USER
 
     @property
     def best(self) -> Entry:
@@ -92,11 +135,41 @@ class Record:
         """Stock stands only because the machine was too noisy to tell, so the next run measures again."""
         return bool(self.best.evidence.get("inconclusive"))
 
+    @property
+    def verified(self) -> bool:
+        return self.replay == Replay.PASSED
+
+    @property
+    def reopened(self) -> bool:
+        """A withdrawal, or its undoing, has changed the field, so the next run decides again."""
+        return bool(self.best.evidence.get("reopened"))
+
+    @property
+    def candidates(self) -> tuple[Entry, ...]:
+        return tuple(entry for entry in self.entries if not entry.accepted)
+
+    def reopen(self) -> "Record":
+        best = dataclasses.replace(self.best, evidence={**self.best.evidence, "reopened": True})
+        return dataclasses.replace(self, entries=(best, *self.entries[1:]))
+
+    def without(self, withdrawn: Container[tuple[str, Config]]) -> "Record":
+        """If the serving entry goes, the next accepted one serves. A runner-up must first pass the rule."""
+        left = [
+            entry for entry in self.entries if entry.solver == STOCK or (entry.solver, entry.config) not in withdrawn
+        ]
+        if left[0] is self.best:
+            return self if len(left) == len(self.entries) else dataclasses.replace(self, entries=tuple(left))
+        heir = next(entry for entry in left if entry.accepted)
+        entries = heir, *(entry for entry in left if entry is not heir)
+        # The range was measured, and the replay made, for the entry that is gone.
+        return Record(self.target, self.problem.tuned_at, entries, self.provenance, Replay.PENDING, self.layer).reopen()
+
     def to_row(self) -> tuple[str, str, str, str]:
-        entries = [{**dataclasses.asdict(entry), "config": config_text(entry.config)} for entry in self.entries]
-        return str(self.target), self.problem.key, json.dumps(entries), json.dumps(dataclasses.asdict(self.provenance))
+        entries = [{**vars(entry), "config": config_text(entry.config)} for entry in self.entries]
+        return str(self.target), self.problem.key, json.dumps(entries), json.dumps(vars(self.provenance))
 
     @classmethod
-    def from_row(cls, target: str, problem: str, entries: str, provenance: str) -> "Record":
+    def from_row(cls, target: str, problem: str, entries: str, provenance: str, replay: str = "passed") -> "Record":
         ranked = tuple(Entry(**{**entry, "config": parse_config(entry["config"])}) for entry in json.loads(entries))
-        return cls(Target.parse(target), Problem.parse(problem), ranked, Provenance(**json.loads(provenance)))
+        made_by = Provenance(**json.loads(provenance))
+        return cls(Target.parse(target), Problem.parse(problem), ranked, made_by, Replay(replay))

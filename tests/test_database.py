@@ -1,0 +1,208 @@
+"""The database's file: formats, layers, withdrawals, and processes that share it or die."""
+
+import dataclasses
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import stored
+from stored import H100, MADE_BY, PROMPT, TOKEN
+
+from tuner import database
+from tuner.database import shipped
+from tuner.errors import InputError
+from tuner.exports import pair
+from tuner.problem import Target
+from tuner.records import Layer, Measurement, Outcome, Replay, Trial
+from tuner.solvers import BLAS, MMQ, MMVQ, STOCK
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "tuning.db"
+
+
+@pytest.fixture
+def db(path):
+    with database.opened(path) as opened:
+        yield opened
+
+
+@pytest.fixture
+def system(tmp_path, monkeypatch):
+    monkeypatch.setattr(shipped, "FOLDER", tmp_path)
+    texts = pair.texts([stored.record(), stored.with_runner_up()], [])
+    for kind, text in zip((pair.FIND, pair.PERF), texts, strict=True):
+        (tmp_path / f"{H100}{kind}").write_text(text)
+
+
+@pytest.fixture(autouse=True)
+def nothing_shipped(tmp_path, monkeypatch):
+    monkeypatch.setattr(shipped, "FOLDER", tmp_path / "none")
+
+
+def child(path, script, *arguments):
+    prelude = (
+        f"import sys; sys.path.insert(0, {str(Path(__file__).parent)!r})\n"
+        "from pathlib import Path\nfrom stored import *\nfrom tuner import database\n"
+        "print(flush=True); sys.stdin.readline()\n"
+        "with database.opened(Path(sys.argv[1])) as db:\n"
+    )
+    command = [sys.executable, "-c", prelude + script, path, *map(str, arguments)]
+    return subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
+
+
+def start_together(children):
+    for process in children:
+        process.stdout.readline()
+    for process in children:
+        print(file=process.stdin, flush=True)
+
+
+def trial(nwarps, time_us=1.0, **more):
+    return Trial(TOKEN, "mmvq", stored.config(MMVQ, nwarps=nwarps), Measurement(Outcome.OK, "", time_us, 2.0), **more)
+
+
+def test_format_1_is_migrated_whole(path):
+    stored.format_1(path)
+    before = {table: stored.query(path, f"SELECT * FROM {table}") for table in ("trials", "records", "withdrawn")}
+    with database.opened(path) as db:
+        records = db.records()
+        assert len(records) == len(before["records"]) == 5
+        assert all(record.verified and db.record(record.target, record.problem) == record for record in records)
+        assert sum(len(db.trials(r.target, r.provenance, r.problem)) for r in records) == len(before["trials"]) == 10
+        assert [withdrawal.reason for withdrawal in db.withdrawals()] == ["the model is slower with it: 0.970x"]
+    for table, rows in before.items():
+        assert [row[: len(rows[0])] for row in stored.query(path, f"SELECT * FROM {table}")] == rows
+    assert stored.query(path, "PRAGMA user_version") == [(database.FORMAT,)]
+
+
+def test_reading_changes_no_file(path):
+    with database.reading(path) as db:
+        assert db.records() == []
+    assert not path.exists()
+    before = stored.format_1(path).read_bytes()
+    with database.reading(path) as db:
+        assert len(db.records()) == 5
+    assert path.read_bytes() == before
+
+
+@pytest.mark.parametrize("how", [database.opened, database.reading])
+def test_a_newer_format_is_refused_unchanged(path, how):
+    stored.query(stored.format_1(path), f"PRAGMA user_version = {database.FORMAT + 1}")
+    before = path.read_bytes()
+    with pytest.raises(InputError, match="Upgrade the tuner"), how(path):
+        pass
+    assert path.read_bytes() == before
+
+
+def test_trials_keep_their_first_place_and_their_profile(db):
+    profile = {"launches": [{"grid": [4, 1, 1]}]}
+    for written in (trial(8), trial(2), trial(4), trial(8, 1.5, profile=profile)):
+        db.add_trial(H100, MADE_BY, written)
+    assert db.trials(H100, MADE_BY, TOKEN) == [trial(8, 1.5, profile=profile), trial(2), trial(4)]
+
+
+def test_a_decision_is_kept_once(db):
+    for decision, reason in [("wider", "few blocks"), ("split k", "few rows"), ("wider", "again")]:
+        db.add_decision(H100, TOKEN, decision, reason)
+    assert db.decisions(H100, TOKEN) == [("wider", "few blocks"), ("split k", "few rows")]
+    assert db.decisions(H100, PROMPT) == []
+
+
+def test_a_record_replaces_the_one_with_the_same_upper_end_only(db):
+    narrower, other = (stored.record(PROMPT.at(batch), stored.entry(MMQ, 5.0)) for batch in (512, 12))
+    db.put(stored.with_runner_up(), other, narrower)
+    assert (db.record(H100, PROMPT), len(db.records())) == (narrower, 2)
+
+
+def test_problems_that_differ_in_type_or_bias_alone_do_not_collide(db):
+    problems = [TOKEN, dataclasses.replace(TOKEN, type="q5_K"), dataclasses.replace(TOKEN, operands=("bias",))]
+    db.put(*map(stored.record, problems))
+    assert [db.record(H100, problem).problem for problem in problems] == problems
+
+
+def test_a_marker_is_abandoned_only_once_its_process_is_gone(db, path):
+    script = "  db.mark_running(H100, MADE_BY, TOKEN, 'mmvq', config(MMVQ)); print(flush=True); sys.stdin.readline()"
+    marker = MADE_BY, TOKEN, "mmvq", stored.config(MMVQ)
+    with child(path, script) as process:
+        start_together([process])
+        process.stdout.readline()
+        assert db.abandoned(H100) == []
+        db.clear_running(H100, *marker)
+        process.kill()
+    # This takes the dead process's seat.
+    db.mark_running(H100, MADE_BY, TOKEN, "mmvq", stored.config(MMVQ, nwarps=2))
+    assert (db.abandoned(H100), db.abandoned(stored.CPU)) == ([marker], [])
+    db.add_trial(H100, MADE_BY, trial(4))
+    assert db.abandoned(H100) == []
+
+
+def test_an_interrupted_run_blames_no_config(db, path):
+    with pytest.raises(KeyboardInterrupt), database.opened(path) as other:
+        other.mark_running(H100, MADE_BY, TOKEN, "mmvq", stored.config(MMVQ))
+        raise KeyboardInterrupt
+    assert db.abandoned(H100) == []
+
+
+def test_the_users_record_overrides_the_systems(db, system):
+    found = db.record(H100, TOKEN)
+    assert (found.entries, found.layer, found.verified) == (stored.record().entries, Layer.SYSTEM, False)
+    own = stored.record(TOKEN, stored.entry(MMVQ, 9.0, nwarps=2))
+    db.put(own)
+    assert db.record(H100, TOKEN) == own
+    assert [record.layer for record in db.relatives(H100, TOKEN)] == [Layer.USER, Layer.SYSTEM]
+
+
+def test_a_neighbouring_target_seeds_and_never_serves(db, system):
+    neighbour = Target("cuda", "sm_90", 114)
+    assert db.record(neighbour, TOKEN) is None
+    assert db.relatives(neighbour, TOKEN)[0].best == stored.record().best
+
+
+def test_after_a_withdrawal_a_runner_up_waits_for_the_rule(db, system):
+    db.withdraw(H100, PROMPT, "mmq", stored.config(MMQ), "wrong")
+    found = db.record(H100, PROMPT)
+    assert (found.best.solver, found.reopened, [entry.solver for entry in found.candidates]) == (STOCK, True, ["blas"])
+    assert found in db.relatives(H100, PROMPT)
+
+    db.restore(*db.withdrawals())
+    found = db.record(H100, PROMPT)
+    assert (found.tuned, found.reopened, [e.solver for e in found.candidates]) == (False, True, ["mmq", "blas"])
+    assert db.withdrawals() == []
+
+
+def test_after_a_withdrawal_an_accepted_solver_serves_at_its_own_batch_size(db):
+    db.put(stored.record(PROMPT, stored.entry(MMQ, 7.0), stored.entry(BLAS, 9.0)))
+    db.withdraw(H100, PROMPT, "mmq", stored.config(MMQ), "wrong")
+    found = db.record(H100, PROMPT)
+    assert (found.best.solver, found.problem, found.replay) == ("blas", PROMPT.at(512), Replay.PENDING)
+
+
+@pytest.mark.parametrize("existing", [False, True])
+def test_eight_writers_lose_no_committed_record_though_half_are_killed(path, existing):
+    if existing:
+        stored.format_1(path)
+    script = (
+        "  for k in range(1, 41 if int(sys.argv[2]) % 2 else 10**6):\n"
+        "    db.put(record(Problem('q4_K', int(sys.argv[2]), k))); print(k, flush=True)"
+    )
+    writers = {rows: child(path, script, rows) for rows in range(1, 9)}
+    committed = set()
+    try:
+        start_together(writers.values())
+        for rows in (2, 4, 6, 8):
+            committed |= {(rows, int(writers[rows].stdout.readline())) for _ in range(5 * rows)}
+            writers[rows].kill()
+        for rows, process in writers.items():
+            committed |= {(rows, int(line)) for line in process.stdout}
+            assert (process.wait(60) == 0) == bool(rows % 2)
+    finally:
+        for process in writers.values():
+            with process:
+                process.kill()
+    with database.opened(path) as db:
+        assert {(record.problem.rows, record.problem.k) for record in db.records(H100)} >= committed
+    assert len(committed) >= 260
+    assert stored.query(path, "PRAGMA integrity_check") == [("ok",)]

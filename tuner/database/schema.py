@@ -1,0 +1,60 @@
+"""The tables, as the steps from one format to the next. A released step never changes."""
+
+import sqlite3
+
+APPLICATION_ID = int.from_bytes(b"TUNR")
+_WRITTEN = "written TEXT NOT NULL DEFAULT (strftime('%Y-%m-%dT%H:%M:%SZ', 'now'))"
+
+
+def any_range(key: str) -> str:
+    """SQL for a problem key without the lower end of its batch range, which is the number before the first dot."""
+    return f"(rtrim(substr({key}, 1, instr({key}, '.') - 1), '0123456789') || substr({key}, instr({key}, '.')))"
+
+
+_STEPS = (
+    f"""
+    CREATE TABLE trials (
+        target TEXT NOT NULL, problem TEXT NOT NULL, kernel_source TEXT NOT NULL, compiler TEXT NOT NULL,
+        solver TEXT NOT NULL, config TEXT NOT NULL,
+        outcome TEXT NOT NULL, detail TEXT NOT NULL, time_us REAL, stock_us REAL, workspace_bytes INTEGER NOT NULL,
+        resources TEXT, {_WRITTEN},
+        PRIMARY KEY (target, problem, kernel_source, compiler, solver, config));
+    CREATE TABLE records (
+        target TEXT NOT NULL, problem TEXT NOT NULL, entries TEXT NOT NULL, provenance TEXT NOT NULL, {_WRITTEN},
+        PRIMARY KEY (target, problem));
+    CREATE TABLE withdrawn (
+        target TEXT NOT NULL, problem TEXT NOT NULL, solver TEXT NOT NULL, config TEXT NOT NULL, reason TEXT NOT NULL,
+        {_WRITTEN},
+        PRIMARY KEY (target, problem, solver, config));
+    PRAGMA application_id = {APPLICATION_ID}
+    """,
+    f"""
+    ALTER TABLE trials ADD COLUMN profile TEXT NOT NULL DEFAULT '{{}}';
+    ALTER TABLE records ADD COLUMN replay TEXT NOT NULL DEFAULT 'passed';
+    CREATE UNIQUE INDEX one_range ON records (target, {any_range("problem")});
+    CREATE TABLE decisions (
+        target TEXT NOT NULL, problem TEXT NOT NULL, decision TEXT NOT NULL, reason TEXT NOT NULL, {_WRITTEN},
+        PRIMARY KEY (target, problem, decision));
+    CREATE TABLE running (
+        target TEXT NOT NULL, problem TEXT NOT NULL, kernel_source TEXT NOT NULL, compiler TEXT NOT NULL,
+        solver TEXT NOT NULL, config TEXT NOT NULL, device TEXT NOT NULL, driver TEXT NOT NULL, seat INTEGER,
+        {_WRITTEN})
+    """,
+)
+FORMAT = len(_STEPS)
+
+
+def version(sql: sqlite3.Connection) -> int:
+    return int(sql.execute("PRAGMA user_version").fetchone()[0])
+
+
+def migrate(sql: sqlite3.Connection) -> None:
+    """In one transaction, so that it happens whole and once, however many processes open the file."""
+    if version(sql) >= FORMAT:
+        return
+    with sql:
+        sql.execute("BEGIN IMMEDIATE")
+        for step in _STEPS[version(sql) :]:
+            for statement in step.split(";"):
+                sql.execute(statement)
+        sql.execute(f"PRAGMA user_version = {FORMAT}")

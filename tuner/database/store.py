@@ -1,0 +1,261 @@
+"""What is read from and written to an open database."""
+
+import dataclasses
+import json
+import sqlite3
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+from profiler.resources import Resources
+from tuner.database import shipped
+from tuner.database.schema import any_range
+from tuner.database.seats import Seats
+from tuner.errors import InputError
+from tuner.exports.contents import MALFORMED, Contents, Fault
+from tuner.problem import Problem, Target
+from tuner.records import Kept, Measurement, Outcome, Provenance, Record, Trial, Withdrawal
+from tuner.solvers import Config, config_text, parse_config
+
+_KEY = "target, problem, kernel_source, compiler, solver, config"
+_RESULT = "outcome, detail, time_us, stock_us, workspace_bytes, resources, profile"
+_INSERT_TRIAL = f"INSERT INTO trials ({_KEY}, {_RESULT}) VALUES ({', '.join('?' * 13)}) ON CONFLICT ({_KEY}) DO"
+_RECORD = "target, problem, entries, provenance, replay"
+_SAME = f"target = ?1 AND {any_range('problem')} = {any_range('?2')}"
+
+
+class Decision(NamedTuple):
+    decision: str
+    reason: str
+
+
+class Running(NamedTuple):
+    provenance: Provenance
+    problem: Problem
+    solver: str
+    config: Config
+
+
+class Database:
+    def __init__(self, connection: sqlite3.Connection, seats: Seats) -> None:
+        self._sql, self._seats = connection, seats
+
+    def close(self) -> None:
+        """A process that gets here was not brought down by the config that it was running."""
+        try:
+            if self._seats.own is not None:
+                self._sql.execute("DELETE FROM running WHERE seat = ?", (self._seats.own,))
+        finally:
+            self._seats.leave()
+
+    @contextmanager
+    def transaction(self) -> Iterator[None]:
+        """All or nothing, and no other writer in between. Within another, it is part of that."""
+        if self._sql.in_transaction:
+            yield
+            return
+        with self._sql:
+            self._sql.execute("BEGIN IMMEDIATE")
+            yield
+
+    def add_trial(self, target: Target, made_by: Provenance, trial: Trial) -> None:
+        row = _trial_row(Kept(target, made_by.kernel_source, made_by.compiler, trial))
+        with self.transaction():
+            self._sql.execute(
+                f"{_INSERT_TRIAL} UPDATE SET ({_RESULT}, written) = (?7, ?8, ?9, ?10, ?11, ?12, ?13, excluded.written)",
+                row,
+            )
+            self.clear_running(target, made_by, trial.problem, trial.solver, trial.config)
+
+    def add_missing_trials(self, trials: Iterable[Kept]) -> int:
+        with self.transaction():
+            return self._sql.executemany(f"{_INSERT_TRIAL} NOTHING", map(_trial_row, trials)).rowcount
+
+    def trials(self, target: Target, made_by: Provenance, problem: Problem) -> list[Trial]:
+        """The trials that are still good for this kernel source and compiler, in the order of their first writing."""
+        rows = self._sql.execute(
+            f"SELECT solver, config, {_RESULT} FROM trials"
+            " WHERE target = ? AND problem = ? AND kernel_source = ? AND compiler = ? ORDER BY rowid",
+            (str(target), problem.key, made_by.kernel_source, made_by.compiler),
+        )
+        return [_trial(problem, *row) for row in rows]
+
+    def all_trials(self) -> list[Kept]:
+        rows = self._sql.execute(f"SELECT {_KEY}, {_RESULT} FROM trials ORDER BY rowid")
+        with _undamaged("a trial"):
+            return [
+                Kept(Target.parse(target), source, compiler, _trial(Problem.parse(problem), *rest))
+                for target, problem, source, compiler, *rest in rows
+            ]
+
+    def add_decision(self, target: Target, problem: Problem, decision: str, reason: str) -> None:
+        self._sql.execute(
+            "INSERT OR IGNORE INTO decisions (target, problem, decision, reason) VALUES (?, ?, ?, ?)",
+            (str(target), problem.key, decision, reason),
+        )
+
+    def decisions(self, target: Target, problem: Problem) -> list[Decision]:
+        rows = self._sql.execute(
+            "SELECT decision, reason FROM decisions WHERE target = ? AND problem = ? ORDER BY rowid",
+            (str(target), problem.key),
+        )
+        return [Decision(*row) for row in rows]
+
+    def mark_running(self, target: Target, made_by: Provenance, problem: Problem, solver: str, config: Config) -> None:
+        """On the disk when this returns, since the config may take the machine down."""
+        if self._seats.own is None:
+            self._orphan(self._seats.take())
+        key = _key(target, made_by, problem, solver, config)
+        self._sql.execute(
+            f"INSERT INTO running ({_KEY}, device, driver, seat) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)",
+            (*key, made_by.device, made_by.driver, self._seats.own),
+        )
+
+    def clear_running(self, target: Target, made_by: Provenance, problem: Problem, solver: str, config: Config) -> None:
+        """Another live process's marker for the same config stays."""
+        self._sql.execute(
+            f"DELETE FROM running WHERE ({_KEY}) = (?, ?, ?, ?, ?, ?) AND (seat IS NULL OR seat = ?)",
+            (*_key(target, made_by, problem, solver, config), self._seats.own),
+        )
+
+    def abandoned(self, target: Target) -> list[Running]:
+        """What was running when its process died. It is listed until it gets a trial or is cleared."""
+        for (seat,) in self._sql.execute("SELECT DISTINCT seat FROM running WHERE seat IS NOT NULL").fetchall():
+            with self._seats.vacant(seat) as vacant:
+                if vacant:
+                    self._orphan(seat)
+        rows = self._sql.execute(
+            "SELECT DISTINCT problem, solver, config, device, kernel_source, compiler, driver FROM running"
+            " WHERE target = ? AND seat IS NULL",
+            (str(target),),
+        )
+        return [
+            Running(Provenance(*made_by), Problem.parse(problem), solver, parse_config(config))
+            for problem, solver, config, *made_by in rows
+        ]
+
+    def _orphan(self, seat: int) -> None:
+        self._sql.execute("UPDATE running SET seat = NULL WHERE seat = ?", (seat,))
+
+    def put(self, *records: Record) -> None:
+        """Into the user's layer. Each replaces the record that was tuned at the same batch size, whatever its range."""
+        with self.transaction():
+            self._sql.executemany(
+                f"INSERT OR REPLACE INTO records ({_RECORD}) VALUES (?, ?, ?, ?, ?)",
+                ((*record.to_row(), record.replay.value) for record in records),
+            )
+
+    def record(self, target: Target, problem: Problem) -> Record | None:
+        """The one that was tuned at this problem's batch size: the user's, or else the system's."""
+        found = self._own(target, problem) or shipped.records().get((target, problem.tuned_at))
+        return found and found.without(self.withdrawn(target, problem))
+
+    def relatives(self, target: Target, problem: Problem) -> list[Record]:
+        """Records of the same backend, op and type, nearest first. They may seed a search, and never serve it."""
+        kind = target.backend, problem.op, problem.type
+        own = self._records("target GLOB ? AND problem GLOB ?", f"{target.backend}-*", f"{problem.op}-{problem.type}-*")
+        system = (r for r in shipped.records().values() if (r.target.backend, r.problem.op, r.problem.type) == kind)
+        return sorted(
+            self._served([*system, *own]),
+            key=lambda r: (r.problem.tuned_at != problem, r.target != target, abs(r.problem.k - problem.k)),
+        )
+
+    def records(self, target: Target | None = None, system: bool = True) -> list[Record]:
+        own = self._records("?1 IS NULL OR target = ?1", target and str(target))
+        under = [record for record in shipped.records().values() if system and target in (None, record.target)]
+        return self._served([*under, *own])
+
+    def contents(self, system: bool = False) -> Contents:
+        """Like `records`, but a damaged one is listed instead of being an error."""
+        records, faults = list(shipped.records().values()) if system else [], []
+        for row in self._sql.execute(f"SELECT {_RECORD} FROM records"):
+            try:
+                records.append(Record.from_row(*row))
+            except MALFORMED as error:
+                faults.append(Fault(f"{row[0]} {row[1]}", f"it is damaged: {error}"))
+        return Contents(self._served(records), self.withdrawals(), faults=faults)
+
+    def remove(self, target: Target, problem: Problem) -> None:
+        self._sql.execute(f"DELETE FROM records WHERE {_SAME}", (str(target), problem.key))
+
+    def _own(self, target: Target, problem: Problem) -> Record | None:
+        return next(self._records(_SAME, str(target), problem.key), None)
+
+    def _records(self, where: str, *values: str | None) -> Iterator[Record]:
+        for row in self._sql.execute(f"SELECT {_RECORD} FROM records WHERE {where}", values).fetchall():
+            with _undamaged(f"the record {row[0]} {row[1]}"):
+                record = Record.from_row(*row)
+            yield record
+
+    def _served(self, layered: Iterable[Record]) -> list[Record]:
+        """A later record hides an earlier one for the same problem, and withdrawn entries are taken out."""
+        withdrawn = defaultdict(set)
+        for w in self.withdrawals():
+            withdrawn[w.target, w.problem].add((w.solver, w.config))
+        top = {(record.target, record.problem.tuned_at): record for record in layered}
+        return [record.without(withdrawn[key]) if key in withdrawn else record for key, record in top.items()]
+
+    def withdraw(self, target: Target, problem: Problem, solver: str, config: Config, reason: str) -> None:
+        self._sql.execute(
+            "INSERT OR REPLACE INTO withdrawn (target, problem, solver, config, reason) VALUES (?, ?, ?, ?, ?)",
+            (str(target), problem.tuned_at.key, solver, config_text(config), reason),
+        )
+
+    def restore(self, withdrawal: Withdrawal) -> None:
+        """The config is no longer barred, and serves again only once a run has verified it."""
+        target, problem = withdrawal.target, withdrawal.problem
+        with self.transaction():
+            if served := self.record(target, problem):
+                stored = self._own(target, problem) or shipped.records()[target, problem]
+                back = [
+                    dataclasses.replace(entry, evidence={"accepted": False})
+                    for entry in stored.entries
+                    if (entry.solver, entry.config) == (withdrawal.solver, withdrawal.config)
+                ]
+                others = sorted([*served.entries[1:], *back], key=lambda entry: entry.time_us)
+                self.put(dataclasses.replace(served, entries=(served.best, *others)).reopen())
+            self._sql.execute(
+                "DELETE FROM withdrawn WHERE (target, problem, solver, config) = (?, ?, ?, ?)",
+                (str(target), problem.key, withdrawal.solver, config_text(withdrawal.config)),
+            )
+
+    def withdrawn(self, target: Target, problem: Problem) -> set[tuple[str, Config]]:
+        rows = self._sql.execute(
+            "SELECT solver, config FROM withdrawn WHERE target = ? AND problem = ?", (str(target), problem.tuned_at.key)
+        )
+        return {(solver, parse_config(config)) for solver, config in rows}
+
+    def withdrawals(self) -> list[Withdrawal]:
+        rows = self._sql.execute("SELECT target, problem, solver, config, reason FROM withdrawn ORDER BY 1, 2, 3, 4")
+        with _undamaged("a withdrawal"):
+            return [
+                Withdrawal(Target.parse(target), Problem.parse(problem), solver, parse_config(config), reason)
+                for target, problem, solver, config, reason in rows
+            ]
+
+
+@contextmanager
+def _undamaged(what: str) -> Iterator[None]:
+    try:
+        yield
+    except MALFORMED as error:
+        raise InputError(f"In the database, {what} is damaged: {error}. `tuner db verify` says more.") from None
+
+
+def _key(target: Target, made_by: Provenance | Kept, problem: Problem, solver: str, config: Config) -> tuple[str, ...]:
+    return str(target), problem.key, made_by.kernel_source, made_by.compiler, solver, config_text(config)
+
+
+def _trial_row(kept: Kept) -> tuple[object, ...]:
+    trial = kept.trial
+    resources = json.dumps(vars(trial.resources)) if trial.resources else None
+    key = _key(kept.target, kept, trial.problem, trial.solver, trial.config)
+    return *key, *vars(trial.result).values(), resources, json.dumps(dict(trial.profile))
+
+
+def _trial(problem: Problem, solver: str, config: str, outcome: str, *rest: Any) -> Trial:
+    *measured, resources, profile = rest
+    used = Resources(**json.loads(resources)) if resources else None
+    result = Measurement(Outcome(outcome), *measured)
+    return Trial(problem, solver, parse_config(config), result, used, json.loads(profile))
