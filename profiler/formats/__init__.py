@@ -1,0 +1,101 @@
+"""Trace formats. A module here is a format: it has `NAME`, `SIGNATURE` and `read`, and is found by being here.
+
+`SIGNATURE` lists the columns that tell the format, as regular expressions for `table.key`. `read(table)` yields blocks
+of rows with `name` and whichever other columns of a `Trace` the file has. `end_ns` may stand for `duration_ns`.
+"""
+
+import csv
+import importlib
+import itertools
+import pkgutil
+import re
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from types import ModuleType
+from typing import TextIO
+
+import pandas as pd
+
+from profiler import trace
+from profiler.files import Unreadable, opened
+from profiler.table import MAX_LINE, Table, has, key
+from profiler.trace import Trace
+
+MAX_LINES_ABOVE = 10_000
+_MAX_TITLE = 200
+_NO_KERNELS = {
+    ("domain", "function"): "rocprofv3's trace of API calls. Use its kernel_trace.csv, from --kernel-trace",
+    ("agenttype", "simdcount"): "rocprofv3's table of agents. Use the kernel_trace.csv beside it",
+    ("direction", "starttimestamp"): "rocprofv3's trace of memory copies. Use its kernel_trace.csv",
+    ("numcalls", "name"): "nsys's summary of API calls. Use its report cuda_gpu_trace or cuda_gpu_kern_sum",
+    ("timens", "utilisation"): "the telemetry of a trace. Use the .csv.gz beside it",
+    ("nprompt", "avgts"): "llama-bench's results, two of which `tuner compare` takes",
+}
+# rocprof lists the queue's own packets among the kernels.
+_PACKET = r"\s*(<\w+ packet>|Marker)\s*"
+
+
+def read(path: Path) -> Trace:
+    with opened(path) as text:
+        reader, table = _recognised(path, text)
+        blocks = _dispatches(reader.read(table), table)
+        if (first := next(blocks, None)) is None:
+            raise Unreadable(f"{path} holds no kernels: it has the header of {reader.NAME}, and no dispatch below it.")
+        launches, dispatches = trace.split(itertools.chain([first], blocks))
+    return Trace(reader.NAME, launches, dispatches, table.device, list(dict.fromkeys(table.warnings)))
+
+
+def _recognised(path: Path, text: TextIO) -> tuple[ModuleType, Table]:
+    names = [module.name for module in pkgutil.iter_modules(__path__)]
+    readers = [importlib.import_module(f"{__name__}.{name}") for name in names]
+    # Where two signatures fit, the longer one says more.
+    readers.sort(key=lambda reader: -len(reader.SIGNATURE))
+    above: list[str] = []
+    nearest = ""
+    while len(above) < MAX_LINES_ABOVE and 0 < len(line := text.readline(MAX_LINE)) < MAX_LINE:
+        delimiter = max(",;\t", key=line.count)
+        if max(map(len, line.split(delimiter))) < _MAX_TITLE and "\0" not in line and line.count('"') % 2 == 0:
+            titles = [title.strip() for title in next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))]
+            keys = [key(title) for title in titles]
+            for reader in readers:
+                lacking = [pattern for pattern in reader.SIGNATURE if not has(keys, pattern)]
+                if not lacking:
+                    return reader, Table(path, text, above, titles, delimiter)
+                if len(lacking) == 1 < len(reader.SIGNATURE) - 1 and not nearest:
+                    column = re.split(r"[\\|(]", lacking[0])[0]
+                    nearest = f" Line {len(above) + 1} is like the header of {reader.NAME}, but has no `{column}`."
+            for signature, what in _NO_KERNELS.items():
+                if set(signature) <= set(keys):
+                    raise Unreadable(f"{path} holds no kernels: it is {what}.")
+        above.append(line)
+    if not line and not "".join(above).strip():
+        raise Unreadable(f"{path} is empty.")
+    known = ", ".join(sorted(reader.NAME for reader in readers))
+    raise Unreadable(f"{path} has no header of a kernel trace in a known format ({known}).{nearest}")
+
+
+def _dispatches(blocks: Iterable[pd.DataFrame], table: Table) -> Iterator[pd.DataFrame]:
+    packets = backwards = 0
+    for rows in blocks:
+        names = pd.Series(rows["name"].unique(), dtype="str")
+        if len(others := names[names.str.fullmatch(_PACKET)]):
+            is_packet = rows["name"].isin(others)
+            rows, packets = rows[~is_packet], packets + int(is_packet.sum())
+        if "end_ns" in rows and "start_ns" in rows:
+            rows = rows.assign(duration_ns=rows["end_ns"] - rows["start_ns"])
+        for column in {"start_ns", "duration_ns", "calls"} & set(rows.columns):
+            if (unknown := rows[column].isna()).all():
+                rows = rows.drop(columns=column)
+            elif unknown.any():
+                raise table.fault(unknown.idxmax(), "this dispatch has no time, though others have")
+            else:
+                rows = rows.assign(**{column: rows[column].round().astype("int64")})
+        if "duration_ns" in rows:
+            backwards += int((rows["duration_ns"] < 0).sum())
+            rows = rows.assign(duration_ns=rows["duration_ns"].clip(lower=0))
+        if len(rows):
+            yield rows
+    if packets:
+        table.warnings.append(f"Rows that are a queue's barriers, not kernels, are left out: {packets:,}.")
+    if backwards:
+        table.warnings.append(f"Dispatches that end before they start count as taking no time: {backwards:,}.")

@@ -1,0 +1,69 @@
+"""What a kernel does, from its name."""
+
+import re
+from functools import cache
+
+MMVQ, MMQ, BLAS, ATTENTION, MOE, ROPE, NORM = "MMVQ", "MMQ", "BLAS", "attention", "MoE", "RoPE", "norm"
+QUANTIZE, ELEMENT_WISE, COPY, OTHER = "quantize", "element-wise", "copy", "other"
+CATEGORIES = (MMVQ, MMQ, BLAS, ATTENTION, MOE, ROPE, NORM, QUANTIZE, ELEMENT_WISE, COPY, OTHER)
+
+# The first that matches wins. A matmul's helpers count with it, so that a solver gains nothing by moving work there.
+_RULES = (
+    (MMVQ, r"(^|::|tuned_)mul_mat_vec_q(?![a-z])|mul_mat_vec_q\d|dequantize_mul_mat_vec|^tuner::join_splits"),
+    (MMQ, r"(^|::)mul_mat_q(?![a-z])"),
+    (ATTENTION, r"flash|fattn|attn|attention|fmha|soft_?max|gated_delta_net|^gdn_|lightning_indexer"),
+    (ROPE, r"(^|_|::)rope|rotary"),
+    (BLAS, r"^tuner::(dequantize_blocks|narrow_input|rescale_input)|^dequantize_block|^k_compute_batched_ptrs"),
+    (
+        BLAS,
+        r"^mul_mat_(vec_)?f|^mul_mat_vec$|^cijk_|^nvjet|^cutlass|cublas|rocblas|xmma|^(?!conv).*gem[mv]|splitkreduce",
+    ),
+    (MOE, r"moe|^mm_ids_helper|^mmq_ids_helper|^add_id|argsort|^k_copy_(src1_to|dst_from)_contiguous"),
+    (NORM, r"norm(?!al)"),
+    (QUANTIZE, r"(^|::)quantize|^fp8_amax"),
+    (COPY, r"^cpy|copy|memcpy|memset|fillbuffer|^fill_kernel|^convert_unary|[gs]et_rows|^concat|^pad_"),
+    (ELEMENT_WISE, r"bin_bcast|unary|elementwise|glu|gelu|silu|relu|xielu|clamp|softcap|^(scale|acc)_f|finish_sums"),
+)
+HELPER = r"^tuner::(?!tuned_)|_fixup|^dequantize_block|batched_ptrs|splitKreduce"
+"""The functions that only prepare or finish a matmul."""
+_DECORATION = re.compile(
+    r"\s*\[clone \.kd\]$|\.kd$|^void |\(anonymous namespace\)::|<unnamed>::|^(std::)?enable_if<.*?>::type "
+)
+# How each tool prints a template's arguments: nsys has `(int)1, (bool)0` where a demangler has `1, false`.
+_SPELLINGS = {r"\(bool\)0": "false", r"\(bool\)1": "true", r"\((unsigned )?(int|long)\)": "", r"\(ggml_type\)": ""}
+
+
+@cache
+def short(name: str) -> str:
+    """Without the arguments, and the same whichever tool printed it."""
+    plain = _DECORATION.sub("", _DECORATION.sub("", name))
+    for pattern, spelling in _SPELLINGS.items():
+        plain = re.sub(pattern, spelling, plain)
+    depth = 0
+    for at, character in enumerate(plain):
+        depth += (character in "<[") - (character in ">]")
+        if character == "(" and depth == 0 and at:
+            return plain[:at].rstrip()
+    return plain
+
+
+@cache
+def function(name: str) -> str:
+    """The name alone, with its namespaces. A mangled name has each part after its length."""
+    if not (mangled := re.match(r"_Z(N?)L?", name)):
+        return short(name).partition("<")[0]
+    parts: list[str] = []
+    rest = name[mangled.end() :]
+    while (length := re.match(r"L?(\d{1,4})", rest)) and (mangled[1] or not parts):
+        end = length.end() + int(length[1])
+        parts.append(rest[length.end() : end])
+        rest = rest[end:]
+    return "::".join(parts)
+
+
+@cache
+def category(name: str, kind: str = "kernel") -> str:
+    if kind != "kernel":
+        return COPY
+    called = function(name).lower()
+    return next((found for found, pattern in _RULES if re.search(pattern, called)), OTHER)

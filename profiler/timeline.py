@@ -1,0 +1,78 @@
+"""Whose time each nanosecond is, and which phase of inference it belongs to."""
+
+import itertools
+
+import numpy as np
+import pandas as pd
+
+from profiler import kernels
+from profiler.trace import Trace
+
+SETUP, PROMPT, GENERATION = PHASES = ("setup", "prompt", "generation")
+# A longer gap is the program doing something else, such as waiting for a request.
+PAUSE_NS = 50_000_000
+_FEW_TOKENS = r"mul_mat_vec|mul_mat_q_few|mul_mat_f$|gemv"
+
+
+def categories(trace: Trace) -> pd.Series:
+    return pd.Series(map(kernels.category, trace.launches["name"], trace.launches["kind"]), dtype="str")
+
+
+def attributed(trace: Trace) -> pd.DataFrame:
+    """The dispatches in order of time on each device, with what the file can tell of these further columns.
+
+    `busy_ns` is a dispatch's time less what an earlier one covers, so it sums to the union of all. Under dependent
+    launch a kernel starts early and waits for the one ahead, and the wait is that one's time. `idle_ns` is the gap
+    before it, `phase` an index into `PHASES`, and `layer` is true once for each layer that attends.
+    """
+    rows = trace.dispatches.copy(deep=False)
+    if "start_ns" in rows:
+        device = pd.factorize(trace.launches["device"])[0].astype(np.int16)[rows["launch"].to_numpy()]
+        order = np.lexsort((rows["start_ns"].to_numpy(), device))
+        rows, device = rows.take(order).reset_index(drop=True), device[order]
+        start = rows["start_ns"].to_numpy()
+        end = start + rows["duration_ns"].to_numpy()
+        covered = np.empty_like(start)
+        for first, last in itertools.pairwise([0, *np.flatnonzero(np.diff(device)) + 1, len(rows)]):
+            covered[first] = start[first]
+            covered[first + 1 : last] = np.maximum.accumulate(end[first : last - 1])
+        rows["busy_ns"] = np.maximum(end - np.maximum(start, covered), 0)
+        gap = start - covered
+        rows["idle_ns"] = np.where((gap > 0) & (gap < PAUSE_NS), gap, 0)
+    if "calls" not in rows and not trace.device.get("sampled"):
+        _add_phases(rows, trace)
+    return rows
+
+
+def _add_phases(rows: pd.DataFrame, trace: Trace) -> None:
+    """A layer is in the phase of the matmul that feeds its RoPE, and begins at the norm ahead of that matmul.
+
+    Other matmuls say nothing: a prompt's last layer and output run for its last token alone, as in generation.
+    """
+    category, function = categories(trace), trace.launches["name"].map(kernels.function)
+    if not function.str.contains("mul_mat_").any():
+        return
+    launch = rows["launch"].to_numpy()
+
+    def where(launches: pd.Series) -> np.ndarray:
+        return np.flatnonzero(launches.to_numpy()[launch])
+
+    is_matmul = category.isin([kernels.MMVQ, kernels.MMQ, kernels.BLAS]) & ~function.str.contains(kernels.HELPER)
+    matmuls, norms = where(is_matmul), where(category == kernels.NORM)
+    rope, attention = where(category == kernels.ROPE), where(category == kernels.ATTENTION)
+    anchors = rope if len(rope) else attention
+    matmuls_ahead = np.unique(np.searchsorted(matmuls, anchors))
+    feeding = matmuls[matmuls_ahead[matmuls_ahead > 0] - 1]
+    if not len(feeding):
+        feeding = where(is_matmul & function.str.contains("mul_mat_"))
+    if not len(feeding):
+        return
+    few = function.str.contains(_FEW_TOKENS).to_numpy()
+    phase = np.where(few[launch[feeding]], PHASES.index(GENERATION), PHASES.index(PROMPT)).astype(np.int8)
+    norm_ahead = np.append(norms, -1)[np.searchsorted(norms, feeding) - 1]
+    begins = np.where(norm_ahead > np.append(-1, feeding[:-1]), norm_ahead, feeding)
+    lengths = np.diff(begins, prepend=0, append=len(rows))
+    rows["phase"] = np.repeat(np.append(np.int8(PHASES.index(SETUP)), phase), lengths)
+    layer = np.zeros(len(rows) + 1, bool)
+    layer[np.append(attention, len(rows))[np.searchsorted(attention, rope)]] = True
+    rows["layer"] = layer[:-1]
