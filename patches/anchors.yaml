@@ -40,3 +40,13 @@ ggml/src/ggml-cuda/mmq.cu:
   - anchor: '^void ggml_cuda_mul_mat_q\([^){]*\bfusion\)\s*\{'
     optional: true
     insert: *fused
+
+# Under tensor parallelism a backend sees slices, and cannot tell them from whole tensors.
+src/llama.cpp:
+  - anchor: &load '^static (?:struct )?llama_model \* llama_model_load_from_file_impl\([^){]*\bparams\)\s*\{'
+    place: before
+    optional: true
+    insert: '#include "../ggml/src/ggml-tuner/tuner-table.h"'
+  - anchor: *load
+    optional: true
+    insert: '    if (params.split_mode > LLAMA_SPLIT_MODE_LAYER) { ggml_tuner_tensors_are_split(); }'

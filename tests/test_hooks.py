@@ -6,7 +6,7 @@ import subprocess
 import pytest
 
 from tuner.errors import InputError, TunerError
-from tuner.source import default, hooks
+from tuner.source import changes, default, hooks
 from tuner.source.tree import Tree
 
 COMMON = "ggml/src/ggml-cuda/common.cuh"
@@ -45,7 +45,7 @@ def test_the_patch_applies_and_reverts_exactly(copy, line_end):
         edit(copy, name, b"\n", line_end)
     before = {name: copy.read(name) for name in hooks.EDITED}
     files = hooks.hooked_files(copy)
-    patch = hooks.as_patch(copy, files)
+    patch = changes.as_patch(changes.between(copy, files))
 
     git_apply(copy, patch)
     assert {name: copy.read(name) for name in files} == files

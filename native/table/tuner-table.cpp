@@ -5,6 +5,7 @@
 #include "tuner-table.h"
 
 #include <algorithm>
+#include <atomic>
 #include <cinttypes>
 #include <cstdio>
 #include <cstdlib>
@@ -24,6 +25,10 @@ std::string variable(const char * name) {
 
 bool same(const char * a, const char * b) {
     return std::strcmp(a, b) == 0;
+}
+
+bool on_gpu(const char * target) {
+    return std::strncmp(target, "cpu-", 4) != 0;
 }
 
 bool covers(const tuner_problem & entry, const tuner_problem & call) {
@@ -68,11 +73,16 @@ struct table {
     void * (*lend)(size_t)              = nullptr;
     const tuner_stopwatch * stopwatch   = nullptr;
 
+    std::atomic<bool> split{ false };
+
     std::mutex                                                         mutex;
     std::map<const void *, uint64_t>                                   generation_seen;
     std::map<std::tuple<std::string, std::string, std::string>, tally> tallies;  // by target, problem, kernel
 
     tuner_choice find(const tuner_call & call) const {
+        if (split && on_gpu(call.target)) {
+            return {};
+        }
         std::vector<tuner_choice> able;
         for (const tuner_entry & entry : entries) {
             if ((force.empty() && !covers(entry.problem, call.problem)) || !same(entry.target, call.target) ||
@@ -161,6 +171,14 @@ bool ggml_tuner_table_changed(const void * backend_context) {
 bool ggml_tuner_offer_stopwatch(const tuner_stopwatch * stopwatch) {
     the_table().stopwatch = stopwatch;
     return true;
+}
+
+void ggml_tuner_tensors_are_split(void) {
+    table & t = the_table();
+    if (!t.split.exchange(true) &&
+        std::any_of(t.entries.begin(), t.entries.end(), [](const tuner_entry & entry) { return on_gpu(entry.target); })) {
+        std::fprintf(stderr, "tuner: the GPUs run stock kernels; only --split-mode layer or none uses the tuned ones\n");
+    }
 }
 
 bool ggml_tuner_add(const tuner_entry * entries, size_t count) {

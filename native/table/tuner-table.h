@@ -36,6 +36,8 @@ TUNER_API struct tuner_choice ggml_tuner_choose(const struct tuner_call * call, 
 // True once after each change of the table: graphs captured before it hold the old kernels.
 TUNER_API bool ggml_tuner_table_changed(const void * backend_context);
 TUNER_API bool ggml_tuner_offer_stopwatch(const struct tuner_stopwatch * stopwatch);
+// A model is being split by rows or tensors. No record was measured that way, so GPUs run stock from here on.
+TUNER_API void ggml_tuner_tensors_are_split(void);
 
 // For generated tables, at load time.
 

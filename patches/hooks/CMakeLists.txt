@@ -5,9 +5,12 @@ if (NOT BUILD_SHARED_LIBS)
     target_compile_definitions(ggml-tuner PUBLIC TUNER_TABLE_STATIC)
 endif()
 install(TARGETS ggml-tuner)
+target_link_libraries(ggml INTERFACE ggml-tuner)
 
 foreach (backend IN LISTS GGML_AVAILABLE_BACKENDS)
     if (TARGET ${backend} AND backend MATCHES "^ggml-(cpu|cuda|hip)")
         target_link_libraries(${backend} PRIVATE ggml-tuner)
     endif()
 endforeach()
+
+include(tuner-records.cmake)

@@ -1,8 +1,23 @@
+#include "../ggml-tuner/tuner-hook-gpu.cuh"
+
+// With no record to serve, the build must not depend on internals that upstream may have changed since.
+#ifdef TUNER_STOCK_ONLY
+
+bool ggml_tuner_gpu_matmul(ggml_backend_cuda_context &, const ggml_tensor *, const ggml_tensor *, const ggml_tensor *,
+                           ggml_tensor *, const ggml_cuda_mm_fusion_args_host *) {
+    return false;
+}
+
+bool ggml_tuner_gpu_graphs_stale(const void *) {
+    return false;
+}
+
+#else
+
 #include "common.cuh"
 #include "ggml-backend-impl.h"
 
 #include "../ggml-tuner/tuner-describe.h"
-#include "../ggml-tuner/tuner-hook-gpu.cuh"
 #include "../ggml-tuner/tuner-services.cuh"
 #include "../ggml-tuner/tuner-upstream.h"
 
@@ -168,3 +183,5 @@ bool ggml_tuner_gpu_graphs_stale(const void * context) {
 }
 
 #include "../ggml-tuner/tuner-entries-gpu.cuh"
+
+#endif

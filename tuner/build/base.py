@@ -16,7 +16,7 @@ from filelock import FileLock
 from tuner import paths, process, progress
 from tuner.backends.interface import Backend, Toolchain
 from tuner.errors import InputError, TunerError
-from tuner.source import hooks
+from tuner.source import applied, hooks
 from tuner.source.tree import Tree
 
 TOOLS = ("llama-server", "llama-cli", "llama-bench", "llama-fit-params")
@@ -86,7 +86,7 @@ def check_options(options: Sequence[str]) -> None:
         if _REQUIRED_OPTIONS.get(match[1], is_on(match[2])) != is_on(match[2]):
             raise InputError(
                 f"Tuning needs shared libraries that link their backend, so it cannot use {option}. "
-                "For such a build, apply tuned.patch from the output folder to your tree."
+                "For such a build, put the records into your tree with `tuner apply`."
             )
 
 
@@ -100,16 +100,25 @@ def build(recipe: Recipe, backend: Backend) -> Base:
     home = paths.cache("base", f"{backend.name}-{paths.digest(str(recipe.tree.root), recipe.options(), compilers)}")
     with FileLock(home / "lock"):
         compile_tree(recipe, files, home)
-        sdk = {path.relative_to(recipe.tree.root): path for pattern in _SDK for path in recipe.tree.root.glob(pattern)}
-        _mirror(sdk, home / "sdk")
+        root = recipe.tree.root
+        names = [path.relative_to(root) for pattern in _SDK for path in root.glob(pattern)]
+        _mirror({name: applied.as_bytes(recipe.tree.read(name.as_posix())) for name in names}, home / "sdk")
     return Base(home / "build" / "bin", home / "build" / "lib", Tree(home / "sdk"))
+
+
+def copy_tree(tree: Tree, changed: Mapping[str, str], into: Path) -> bool:
+    """The user's own sources, with `changed` files. Touches only what differs. True if the set of names changed."""
+    ours = {tree.root / name for name in (*tree.applied.added, applied.MANIFEST)}
+    theirs = {path.relative_to(tree.root): path for path in _sources(tree.root) if path not in ours}
+    unhooked = {name: tree.read(name) for name in tree.applied.inserted if Path(name) in theirs}
+    contents = {Path(name): applied.as_bytes(text) for name, text in {**unhooked, **changed}.items()}
+    return _mirror({**theirs, **contents}, into)
 
 
 def compile_tree(recipe: Recipe, changed: Mapping[str, str], home: Path) -> None:
     """Builds a copy of the tree, with `changed` files, into home/build/bin. Only what differs is compiled again."""
-    root, folder = recipe.tree.root, home / "build"
-    contents = {Path(name): text.encode("utf-8", "surrogateescape") for name, text in changed.items()}
-    new_files = _mirror({**{path.relative_to(root): path for path in _sources(root)}, **contents}, home / "src")
+    folder = home / "build"
+    new_files = copy_tree(recipe.tree, changed, home / "src")
 
     # With these, ccache, which llama.cpp uses if it is installed, shares objects between the tuner's builds.
     env = {**recipe.toolchain.kernels.env, "CCACHE_BASEDIR": str(home), "CCACHE_NOHASHDIR": "1"}

@@ -6,12 +6,13 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from tuner.backends.compiler import LIBRARY_SUFFIX
+from tuner.build import generated
 from tuner.build.base import Base
 from tuner.build.candidates import Builder
 from tuner.errors import InputError, TunerError
 from tuner.problem import Problem, Target
 from tuner.solvers import Kernel
-from tuner.source import hooks
+from tuner.source import changes, hooks
 
 PATCH = "tuned.patch"
 
@@ -26,19 +27,7 @@ def check_folder(folder: Path) -> None:
 
 
 def generated_files(builder: Builder, target: Target, kernels: Mapping[Problem, Kernel]) -> dict[str, str]:
-    """All that a llama.cpp tree needs to run these kernels, by path in the tree."""
-    files = hooks.hooked_files(builder.tree)
-    if kernels:
-        distinct = dict.fromkeys(kernels.values())
-        source = builder.source([kernel for kernel in distinct if not kernel.solver.own_unit], target, kernels)
-        files[f"{hooks.FOLDER}/{builder.backend.entries_file}"] = source
-        for kernel in distinct:
-            if kernel.solver.own_unit:
-                files[f"{hooks.FOLDER}/{kernel.symbol}.cuh"] = builder.source([kernel])
-                files[f"{hooks.GPU_FOLDER}/{kernel.symbol}.cu"] = f'#include "../ggml-tuner/{kernel.symbol}.cuh"\n'
-        for header in {path for kernel in kernels.values() for path in kernel.solver.files()}:
-            files[f"{hooks.FOLDER}/{header.name}"] = header.read_text("utf-8")
-    return files
+    return generated.files(builder.tree, [generated.Table(target, builder.backend, builder.warp_size, kernels)])
 
 
 def deliver(base: Base, builder: Builder, target: Target, kernels: Mapping[Problem, Kernel], folder: Path) -> Path:
@@ -52,7 +41,7 @@ def deliver(base: Base, builder: Builder, target: Target, kernels: Mapping[Probl
             library = next(binaries.glob(f"*ggml-tuner{LIBRARY_SUFFIX}"))
             _compile_table(builder, files, Path(scratch, library.name))
             Path(scratch, library.name).replace(library)
-        (folder / PATCH).write_bytes(hooks.as_patch(builder.tree, files))
+        (folder / PATCH).write_bytes(changes.as_patch(changes.between(builder.tree, files)))
         if (folder / "bin").exists():
             (folder / "bin").rename(Path(scratch, "earlier"))
         return binaries.rename(folder / "bin").resolve()

@@ -135,6 +135,11 @@ class Database:
             for problem, solver, config, *made_by in rows
         ]
 
+    def abandon(self) -> None:
+        """For a connection that writes on behalf of a process that has died."""
+        if self._seats.own is not None:
+            self._orphan(self._seats.own)
+
     def _orphan(self, seat: int) -> None:
         self._sql.execute("UPDATE running SET seat = NULL WHERE seat = ?", (seat,))
 

@@ -1,6 +1,7 @@
 """A llama.cpp source tree, and the facts that are read out of it."""
 
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -8,6 +9,7 @@ from pathlib import Path
 from simpleeval import simple_eval
 
 from tuner.errors import InputError
+from tuner.source.applied import Applied, read_text
 
 _LANDMARKS = ("CMakeLists.txt", "include/llama.h", "ggml/src/ggml.c", "ggml/src/ggml-cpu/ggml-cpu.c")
 
@@ -41,12 +43,24 @@ class Tree:
                 )
         return cls(folder.resolve())
 
+    @cached_property
+    def applied(self) -> Applied:
+        return Applied.read(self.root)
+
     def read(self, relative: str) -> str:
-        """The file as it is: line ends and stray bytes survive being written back."""
-        try:
-            return (self.root / relative).read_bytes().decode("utf-8", "surrogateescape")
-        except FileNotFoundError:
-            raise InputError(f"This llama.cpp has no {relative}, so it is too old or too new to tune.") from None
+        """The file as upstream and the user wrote it, without the hooks of `tuner apply`."""
+        if (text := read_text(self.root / relative)) is None:
+            raise InputError(f"This llama.cpp has no {relative}, so it is too old or too new to tune.")
+        return self.applied.unhooked(relative, text)
+
+    def with_device_headers(self, names: Iterable[str]) -> list[str]:
+        """These files, and the .cuh files beside them that they include, however indirectly."""
+        found = list(names)
+        for name in found:
+            for header in re.findall(r'#\s*include "([\w-]+\.cuh)"', self.read(name)):
+                if (path := f"{name.rpartition('/')[0]}/{header}") not in found and (self.root / path).exists():
+                    found.append(path)
+        return found
 
     @cached_property
     def _names(self) -> dict[str, str]:
