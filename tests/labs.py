@@ -9,9 +9,10 @@ import faulty
 import pytest
 import yaml
 
-from tuner import hardware, start
+from tuner import hardware
 from tuner.backends import BACKENDS
-from tuner.search.loop import try_kernel
+from tuner.options import Options
+from tuner.search.trial import try_kernel
 
 # With a bundle from `tuner prepare`, the GPU tests need not build llama.cpp.
 _BUNDLE = os.environ.get("TUNER_TEST_BUNDLE")
@@ -24,7 +25,7 @@ BOTH = ["cpu", pytest.param("gpu", marks=needs_gpu)]
 
 def options(where, folder, batches="1", **more):
     place = {"arch": "cpu"} if where == "cpu" else {"bundle": GPU_BUNDLE}
-    return start.Options(database=folder / "tuning.db", output=folder / "tuned", batches=batches, **place, **more)
+    return Options(database=folder / "tuning.db", output=folder / "tuned", batches=batches, **place, **more)
 
 
 def backend_of(where):

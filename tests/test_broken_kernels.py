@@ -32,7 +32,7 @@ def searched(request, tmp_path_factory):
         space = labs.faulty_space(where, folder, [*EXPECTED, "right"])
         with start.ready(labs.options(where, folder, space=space)) as run:
             workload = labs.only(run, is_down_projection)
-            yield run, workload, loop.search(run.lab, workload.jobs, None, None)
+            yield run, workload, loop.search(run.lab, workload.jobs, loop.Limits())
 
 
 def trials_by_fault(run, workload):
@@ -55,7 +55,7 @@ def test_each_costs_one_trial_and_the_right_kernel_after_them_passes(searched):
 
 def test_none_is_tried_again_or_accepted(searched):
     run, workload, findings = searched
-    assert +loop.search(run.lab, workload.jobs, 20, None).counts == {"reused": 8}
+    assert +loop.search(run.lab, workload.jobs, loop.Limits(20)).counts == {"reused": 8}
     [record] = rule.apply(run.lab, workload, findings, 0.05).records
     assert record.best.config in ((), (("fault", 0),))
 

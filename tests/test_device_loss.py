@@ -12,7 +12,7 @@ from tuner import start
 from tuner.build.candidates import Compiled
 from tuner.errors import MachineFault
 from tuner.records import Outcome
-from tuner.search.loop import try_kernel
+from tuner.search.trial import try_kernel
 from tuner.worker import supervisor
 from tuner.worker.bench import Bench
 from tuner.worker.table import Loadable

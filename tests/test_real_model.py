@@ -25,7 +25,7 @@ pytestmark = pytest.mark.skipif(not MODEL, reason="TUNER_TEST_MODEL names no GGU
 def test_logits_agree_with_verified_configs_whatever_their_gain(tmp_path):
     with start.ready(labs.options("cpu", tmp_path, model=MODEL, tools=())) as run:
         lab = run.lab
-        findings = loop.search(lab, run.workload.jobs, 8, None)
+        findings = loop.search(lab, run.workload.jobs, loop.Limits(8))
         assert findings.counts["ok"] == findings.counts.total()
         [stepper] = run.workload.steppers(lab.worker)
         for pick in (0, -1):

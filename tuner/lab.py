@@ -3,6 +3,7 @@
 import dataclasses
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from tuner import progress
 from tuner.backends.interface import Device
@@ -12,7 +13,7 @@ from tuner.errors import InputError, MachineFault, TunerError
 from tuner.problem import Problem, Target
 from tuner.records import Measurement, Outcome, Provenance, Record, Trial
 from tuner.search.space import Space
-from tuner.solvers import Config, Kernel
+from tuner.solvers import READ_KERNEL, Config, Kernel
 from tuner.worker.bench import Baseline, Bench
 from tuner.worker.supervisor import SET_UP_SECONDS, DeviceLost, Died, R, Worker
 from tuner.worker.table import Loadable
@@ -42,12 +43,30 @@ class Lab:
             self.device.name, self.builder.kernel_source, self.builder.compiler.version, self.device.driver
         )
 
+    @cached_property
+    def bandwidth(self) -> float | None:
+        """Bytes read per second, as measured. None if the device has no room for that."""
+        [reader] = self.loadables([READ_KERNEL])
+        try:
+            return self.again_if_lost(lambda: self.worker.call(SET_UP_SECONDS, Bench.read_bandwidth, reader))
+        except MemoryError:
+            return None
+
+    def stale(self, record: Record) -> bool:
+        made, now = record.provenance, self.provenance
+        return (made.kernel_source, made.compiler) != (now.kernel_source, now.compiler)
+
     def current_record(self, problem: Problem) -> Record | None:
-        """A record that was made with other kernel sources or another compiler only seeds the search."""
-        record, now = self.database.record(self.target, problem), self.provenance
-        made = record and (record.provenance.kernel_source, record.provenance.compiler)
-        usable = record and record.best.workspace_bytes <= self.max_workspace_bytes
-        return record if usable and made == (now.kernel_source, now.compiler) else None
+        """One that may serve as it is: verified on this machine, with these kernel sources and this compiler."""
+        record = self.database.record(self.target, problem)
+        usable = record and record.verified and record.best.workspace_bytes <= self.max_workspace_bytes
+        return record if record and usable and not self.stale(record) else None
+
+    def decide(self, problem: Problem, decision: str, reason: str) -> None:
+        self.database.add_decision(self.target, problem, decision, reason)
+
+    def withdraw(self, problem: Problem, solver: str, config: Config, reason: str) -> None:
+        self.database.withdraw(self.target, problem, solver, config, reason)
 
     def kernel(self, problem: Problem, solver: str, config: Config) -> Kernel:
         try:

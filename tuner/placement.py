@@ -4,7 +4,7 @@ import argparse
 import dataclasses
 import re
 import shutil
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NoReturn
@@ -116,11 +116,14 @@ def _split(flag: str) -> list[str]:
     return flag.split("=", 1) if flag.startswith("--") else [flag]
 
 
-def fitted(placement: Placement, model: Path, tools: Path, env: Mapping[str, str]) -> Placement:
+def fitted(
+    placement: Placement, model: Path, tools: Path, env: Mapping[str, str], vacate: Callable[[], None]
+) -> Placement:
     """The placement that llama-server would settle on for the free memory, found by llama.cpp's own fitting."""
     program = shutil.which("llama-fit-params", path=tools)
     if not placement.fit or not program:
         return placement
+    vacate()
     result = process.run([program, "-m", model, *placement.flags], env)
     found = re.search(r'^-c (\d+) -ngl (-?\d+)(?: -ts \S+)?(?: -ot "(.*)")?\s*$', result.output, re.MULTILINE)
     if not found:

@@ -10,8 +10,7 @@ import numpy as np
 from tuner import hardware, placement, progress
 from tuner.backends import BACKENDS
 from tuner.build import fitness
-from tuner.build.candidates import Builder, Compiled, Refused
-from tuner.errors import TunerError
+from tuner.build.candidates import Builder, Compiled, require_a_working_compiler
 from tuner.model import estimate, resolve
 from tuner.problem import Problem
 from tuner.result import problem_json
@@ -102,9 +101,7 @@ def _compiled(
     kernels = list(dict.fromkeys(kernel for _, kernel in selected))
     with progress.task(f"Compiling {len(kernels)} kernels"):
         built = builder.build(kernels)
-    refused = [result for result in built.values() if isinstance(result, Refused)]
-    if refused and len(refused) == len(built):
-        raise TunerError(f"No candidate compiles; `tuner doctor` may say why.\n{refused[0].complaint}")
+    require_a_working_compiler(built, least=1)
 
     rows = []
     for problem, kernel in selected:

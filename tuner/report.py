@@ -1,40 +1,15 @@
 """Each command's JSON, for people."""
 
 import itertools
-import sys
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import Any
-
-from rich import box
-from rich.console import Console
-from rich.table import Table
 
 from tuner.accept.together import MAX_LOGITS_NMSE
 from tuner.model.estimate import Skipped, summary
 from tuner.problem import Problem
-from tuner.progress import printable
+from tuner.terminal import line, table
 
 Json = Mapping[str, Any]
-
-
-def _console() -> Console:
-    return Console(markup=False, highlight=False, emoji=False, width=None if sys.stdout.isatty() else 160)
-
-
-def _line(text: str) -> None:
-    if text:
-        _console().print(printable(text), soft_wrap=True)
-
-
-def _table(left: Iterable[str], right: Iterable[str], rows: Iterable[Iterable[object]]) -> None:
-    table = Table(box=box.SIMPLE_HEAD, pad_edge=False)
-    for title in left:
-        table.add_column(title, overflow="fold")
-    for title in right:
-        table.add_column(title, justify="right", no_wrap=True)
-    for row in rows:
-        table.add_row(*(printable(str(cell)) for cell in row))
-    _console().print(table)
 
 
 def _model(result: Json) -> str:
@@ -42,11 +17,11 @@ def _model(result: Json) -> str:
 
 
 def _skipped(result: Json) -> None:
-    _line(summary([Skipped(**item) for item in result["skipped"]]))
+    line(summary([Skipped(**item) for item in result["skipped"]]))
 
 
 def run(result: Json) -> None:
-    _line(f"{_model(result)} on {result['device']} ({result['target']})")
+    line(f"{_model(result)} on {result['device']} ({result['target']})")
     rows = [
         (
             Problem.parse(p["key"]),
@@ -61,39 +36,39 @@ def run(result: Json) -> None:
         )
         for p in result["problems"]
     ]
-    _table(
+    table(
         ["Problem, timed alone", "Solver"],
         ["Calls", "Share", "Stock us", "Tuned us", "Ratio", "Extra MiB", "Noise"],
         rows,
     )
     _skipped(result)
-    _line("Trials: " + ", ".join(f"{count} {outcome}" for outcome, count in result["trials"].items()) + ".")
+    line("Trials: " + ", ".join(f"{count} {outcome}" for outcome, count in result["trials"].items()) + ".")
     for item in result["withdrawn"]:
-        _line(f"Withdrawn for {Problem.parse(item['key'])}: {item['reason']}.")
+        line(f"Withdrawn for {Problem.parse(item['key'])}: {item['reason']}.")
     if not result["accepted"]:
-        _line("No config beat stock by the margin and beyond the noise, so stock stays.")
+        line("No config beat stock by the margin and beyond the noise, so stock stays.")
     nmse, bound = result["logits"]["nmse"], result["logits"]["bound"]
     origin = "stock's own kernels differ by" if bound > MAX_LOGITS_NMSE else "the bound is"
-    _line(f"Logits agree with stock's: NMSE {nmse:.1e}; {origin} {bound:.1e}.")
+    line(f"Logits agree with stock's: NMSE {nmse:.1e}; {origin} {bound:.1e}.")
     for test, figures in result["end_to_end"].items():
         low, high = figures["ci"]
-        _line(
+        line(
             f"End to end, {test}: {figures['stock']:.1f} -> {figures['tuned']:.1f} tokens/s, {figures['ratio']:.3f}x "
             f"(95% interval {low:.3f} to {high:.3f}){': no significant change' * (low <= 1 <= high)}."
         )
     for warning in result["warnings"]:
-        _line(f"Warning: {warning}")
-    _line(f"The tuned build is in {result['binaries']}, and its source changes in {result['patch']}.")
-    _line(f"Next: {result['next_command']}")
+        line(f"Warning: {warning}")
+    line(f"The tuned build is in {result['binaries']}, and its source changes in {result['patch']}.")
+    line(f"Next: {result['next_command']}")
 
 
 def plan(result: Json) -> None:
-    _line(f"{_model(result)} for {result['arch']} ({result['family']}), estimated from its header")
+    line(f"{_model(result)} for {result['arch']} ({result['family']}), estimated from its header")
     rows = [(Problem.parse(p["key"]), p["batch"], p["calls"], f"{p['candidates']:,}") for p in result["problems"]]
-    _table(["Problem"], ["Batch", "Calls", "Candidates"], rows)
+    table(["Problem"], ["Batch", "Calls", "Candidates"], rows)
     _skipped(result)
     if "kernels" in result:
-        _line(f"Compiled with {result['compiler']}, {result['selection']}. Nothing was run.")
+        line(f"Compiled with {result['compiler']}, {result['selection']}. Nothing was run.")
         for key, kernels in itertools.groupby(result["kernels"], lambda kernel: kernel["problem"]):
             _kernels(Problem.parse(key), list(kernels))
 
@@ -113,19 +88,19 @@ def _kernels(problem: Problem, kernels: list[Json]) -> None:
         )
         for kernel in kernels
     ]
-    _table([str(problem)], figures, rows)
+    table([str(problem)], figures, rows)
 
 
 def prepare(result: Json) -> None:
-    _line(f"Wrote {result['bundle']} ({result['bytes'] / 2**20:.0f} MiB) for {', '.join(result['archs'])}.")
-    _line(f"On the machine with the device: tuner run --bundle {result['bundle']} --model MODEL.gguf")
+    line(f"Wrote {result['bundle']} ({result['bytes'] / 2**20:.0f} MiB) for {', '.join(result['archs'])}.")
+    line(f"On the machine with the device: tuner run --bundle {result['bundle']} --model MODEL.gguf")
 
 
 def synth(result: Json) -> None:
-    _line(f"Wrote {result['path']} ({result['bytes'] / 2**20:.0f} MiB), a stand-in with random weights.")
+    line(f"Wrote {result['path']} ({result['bytes'] / 2**20:.0f} MiB), a stand-in with random weights.")
 
 
 def doctor(result: Json) -> None:
-    _table(["Check", "Status", "Detail"], [], [(c["name"], c["status"], c["detail"]) for c in result["checks"]])
+    table(["Check", "Status", "Detail"], [], [(c["name"], c["status"], c["detail"]) for c in result["checks"]])
     if "report" in result:
-        _line(f"Wrote {result['report']}, which you can attach to a bug report. It holds paths from this machine.")
+        line(f"Wrote {result['report']}, which you can attach to a bug report. It holds paths from this machine.")

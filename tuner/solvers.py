@@ -48,6 +48,10 @@ class Solver:
             found += [path for path in included if path.exists() and path not in found]
         return found[1:]
 
+    @cached_property
+    def content(self) -> str:
+        return paths.digest(self.template, *self.files())
+
     def config(self, values: Mapping[str, int]) -> Config:
         """Raises ValueError unless `values` gives each parameter a value from its domain."""
         if set(values) != set(self.domain):
@@ -175,3 +179,7 @@ ROWS = Solver(
     },
     specialised=False,
 )
+
+# It solves nothing: it is timed for the device's read bandwidth.
+_READ = Solver("read", paths.NATIVE / "kernels" / "tuner-read.h", ROWS.template, {}, specialised=False)
+READ_KERNEL = Kernel(_READ, "", (), ())

@@ -3,26 +3,17 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from tuner.backends.interface import Backend
 from tuner.errors import TunerError
 from tuner.lab import Lab, NoRoom
 from tuner.model import estimate
 from tuner.model.estimate import Skipped
 from tuner.model.resolve import Model
-from tuner.problem import Problem, Target
+from tuner.problem import Problem
 from tuner.records import Outcome
 from tuner.served import Served, Stepper
 from tuner.worker.bench import Baseline
 from tuner.worker.supervisor import Died, Worker
 from tuner.worker.table import Dispatch
-
-
-@dataclass(frozen=True)
-class Observation:
-    target: Target
-    dispatches: list[Dispatch]
-    step_seconds: dict[int, float]
-    """By batch size."""
 
 
 @dataclass(frozen=True)
@@ -55,31 +46,32 @@ def test_name(batch: int) -> str:
     return "tg" if batch == 1 else f"pp{batch}"
 
 
-def observe(worker: Worker, served: Served, backend: Backend, batches: Sequence[int]) -> Observation:
-    dispatches, step_seconds = [], {}
+def _observe(lab: Lab, served: Served, batches: Sequence[int]) -> tuple[list[Dispatch], dict[int, float]]:
+    """What passes the hooks, and the seconds that a step of each batch size takes."""
+    dispatches, step_seconds, backend = [], {}, lab.builder.backend
     try:
         for batch in batches:
-            stepper = Stepper(worker, served, batch)
+            stepper = Stepper(lab.worker, served, batch)
             # A prompt also has matmuls of one token, for its last logits. They are generation's to tune.
             dispatches += [seen for seen in stepper.dispatches({}) if seen.problem.batch_max == batch]
             [[step_seconds[batch]]] = stepper.time_in_turn([{}], 9 if batch == 1 else 1, 1)
     except Died as error:
         raise TunerError(f"Stock llama.cpp fails on this model: {error}") from None
-    targets = [target for dispatch in dispatches if (target := Target.parse(dispatch.target)).backend == backend.name]
-    if not targets:
+    if all(dispatch.target != str(lab.target) for dispatch in dispatches):
         advice = "They are unquantized, or llama.cpp repacks them (`-- --no-repack` stops that)."
         raise TunerError(
             f"Nothing can be tuned: none of the model's matmuls reach the {backend.device_kind}'s quantized kernels. "
             + (advice if backend.on_host else "They are unquantized, or the flags keep them on the CPU.")
         )
-    return Observation(targets[0], dispatches, step_seconds)
+    return dispatches, step_seconds
 
 
-def measure(lab: Lab, model: Model, served: Served, seen: Observation) -> Workload:
+def measure(lab: Lab, model: Model, served: Served, batches: Sequence[int]) -> Workload:
+    dispatches, steps = _observe(lab, served, batches)
     tree, backend = lab.builder.tree, lab.builder.backend
     reasons: dict[str, str] = {}
     timed: list[tuple[Dispatch, Baseline]] = []
-    for dispatch in seen.dispatches:
+    for dispatch in dispatches:
         result = _baseline(lab, dispatch)
         if isinstance(result, str):
             reasons = dict.fromkeys(dispatch.calls, result) | reasons
@@ -87,7 +79,7 @@ def measure(lab: Lab, model: Model, served: Served, seen: Observation) -> Worklo
             timed.append((dispatch, result))
 
     jobs = []
-    for batch, step_seconds in seen.step_seconds.items():
+    for batch, step_seconds in steps.items():
         here = [(dispatch, baseline) for dispatch, baseline in timed if dispatch.problem.batch_max == batch]
         seconds = [d.calls.total() * max((b.verdict.time_us or 0) - b.neighbour_us, 0) / 1e6 for d, b in here]
         # A problem can take longer alone than in the model, where kernels overlap; still, shares cannot pass the whole.
@@ -104,7 +96,7 @@ def measure(lab: Lab, model: Model, served: Served, seen: Observation) -> Worklo
     if not jobs:
         raise TunerError(f"Nothing can be tuned. {estimate.summary(skipped)}")
     jobs.sort(key=lambda job: (job.problem.batch_max, -job.share))
-    return Workload(jobs, skipped, served, seen.step_seconds)
+    return Workload(jobs, skipped, served, steps)
 
 
 def _baseline(lab: Lab, dispatch: Dispatch) -> Baseline | str:

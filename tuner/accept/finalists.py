@@ -1,6 +1,7 @@
 """Orders each problem's fastest configs by their time inside the model, where neighbouring kernels have their say."""
 
 import statistics
+import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -27,7 +28,9 @@ class Finalist:
     loadable: Loadable
 
 
-def rank(lab: Lab, stepper: Stepper, passed: Mapping[Problem, Sequence[Trial]]) -> dict[Problem, list[Finalist]]:
+def rank(
+    lab: Lab, stepper: Stepper, passed: Mapping[Problem, Sequence[Trial]], until: float | None
+) -> dict[Problem, list[Finalist]]:
     """One problem at a time, with the others' leaders in place. A slow model gets fewer finalists, not more time."""
     timings = _SECONDS / (stepper.seconds * _STEPS) / _SWEEPS / max(len(passed), 1)
     field = min(int(timings) - (1 + _CHALLENGERS) * _PLAY_OFF_ROUNDS, _MAX_FINALISTS)
@@ -56,6 +59,8 @@ def rank(lab: Lab, stepper: Stepper, passed: Mapping[Problem, Sequence[Trial]]) 
 
     with progress.task(f"Timing the finalists in the model ({test_name(stepper.batch)})") as update:
         for step, problem in enumerate(contested):
+            if until is not None and time.monotonic() > until:
+                break
             order = lab.guarded(partial(contest, problem))
             if isinstance(order, Measurement):
                 # Any of the table's kernels may be at fault. The check of the whole model finds out which.

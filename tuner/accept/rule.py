@@ -23,18 +23,20 @@ class Decision:
     withdrawn: list[tuple[Record, str]]
 
 
-def apply(lab: Lab, workload: Workload, findings: Findings, min_gain: float) -> Decision:
+def apply(lab: Lab, workload: Workload, findings: Findings, min_gain: float, until: float | None = None) -> Decision:
+    """The finalists are timed in the model until `until` at most. No check is ever left out for lack of time."""
     earlier = {job.problem: record for job in workload.jobs if (record := lab.current_record(job.problem))}
-    settled = {problem for problem, record in earlier.items() if not record.inconclusive} - findings.new
+    settled = {p for p, record in earlier.items() if not (record.inconclusive or record.reopened)} - findings.new
     searched = [job for job in workload.jobs if findings.passed[job.problem] and job.problem not in settled]
-    if not searched and not earlier:
+    on_record = [lab.database.record(lab.target, job.problem) for job in workload.jobs]
+    if not searched and not earlier and all(record is None or record.tuned for record in on_record):
         raise TunerError(f"Nothing could be measured: no candidate ran and was right. {findings.last_fault}".strip())
 
     steppers = workload.steppers(lab.worker)
     ranking: dict[Problem, list[finalists.Finalist]] = {}
     for stepper in steppers:
         problems = [job.problem for job in searched if job.problem.batch_max == stepper.batch]
-        ranking |= finalists.rank(lab, stepper, {p: _promising(findings.passed[p], min_gain) for p in problems})
+        ranking |= finalists.rank(lab, stepper, {p: _promising(findings.passed[p], min_gain) for p in problems}, until)
     proposed = dict(earlier)
     for job, record in zip(searched, alone.decide(lab, searched, ranking, min_gain), strict=True):
         if record.tuned or not (job.problem in earlier and earlier[job.problem].tuned):
@@ -52,7 +54,7 @@ def apply(lab: Lab, workload: Workload, findings: Findings, min_gain: float) -> 
             kept, withdrawn = passed + kept, withdrawn + failed
     for record, reason in withdrawn:
         problem = record.problem.tuned_at
-        lab.database.withdraw(lab.target, problem, record.best.solver, record.best.config, reason)
+        lab.withdraw(problem, record.best.solver, record.best.config, reason)
         proposed[problem] = dataclasses.replace(record, problem=problem, entries=(record.stock,))
     for problem, record in proposed.items():
         if record != earlier.get(problem):

@@ -5,16 +5,17 @@ import json
 import math
 import tempfile
 from collections.abc import Iterable, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import Self
 
 from profiler.resources import Resources
 from tuner import paths, process, templates
 from tuner.backends.compiler import LIBRARY_SUFFIX, Compiler
 from tuner.backends.interface import Backend
-from tuner.errors import MachineFault
+from tuner.errors import MachineFault, TunerError
 from tuner.problem import Problem, Target
 from tuner.solvers import Kernel
 from tuner.source.tree import Tree
@@ -34,6 +35,36 @@ class Compiled:
 @dataclass(frozen=True)
 class Refused:
     complaint: str
+
+
+Built = dict[Kernel, Compiled | Refused]
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Kernels that are being compiled. Leaving it drops the units that have not begun."""
+
+    cached: Built
+    units: Sequence[Future[Built]]
+    pool: ThreadPoolExecutor
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.pool.shutdown(wait=False, cancel_futures=True)
+
+    def results(self, timeout: float | None = None) -> Built:
+        """Of the units that are finished in time."""
+        finished = wait(self.units, timeout).done
+        return self.cached | {kernel: result for unit in finished for kernel, result in unit.result().items()}
+
+
+def require_a_working_compiler(built: Built, least: int) -> None:
+    """If `least` kernels or more were all refused, the fault is not theirs."""
+    refused = [result for result in built.values() if isinstance(result, Refused)]
+    if len(refused) == len(built) >= least:
+        raise TunerError(f"No candidate compiles; `tuner doctor` may say why.\n{refused[0].complaint}")
 
 
 @dataclass(frozen=True)
@@ -79,33 +110,35 @@ class Builder:
             "unit.j2", headers=headers, kernels=defined, target=target, entries=list(entries.items())
         )
 
-    def build(self, kernels: Iterable[Kernel]) -> dict[Kernel, Compiled | Refused]:
+    def build(self, kernels: Iterable[Kernel]) -> Built:
+        with self.start(kernels) as batch:
+            return batch.results()
+
+    def start(self, kernels: Iterable[Kernel], spare_cores: int = 0) -> Batch:
         cached = {kernel: self._cached(kernel) for kernel in kernels}
-        results: dict[Kernel, Compiled | Refused] = {kernel: found for kernel, found in cached.items() if found}
-        alone = [[kernel] for kernel in cached if kernel not in results and kernel.solver.own_unit]
-        missing = [kernel for kernel in cached if kernel not in results and not kernel.solver.own_unit]
-        cores = process.usable_cores()
+        alone = [[kernel] for kernel, found in cached.items() if not found and kernel.solver.own_unit]
+        missing = [kernel for kernel, found in cached.items() if not found and not kernel.solver.own_unit]
+        cores = max(process.usable_cores() - spare_cores, 1)
         count = min(len(missing), cores * math.ceil(len(missing) / _MAX_PER_UNIT / cores))
         pool = ThreadPoolExecutor(cores)
-        try:
-            for unit in pool.map(self._compile, [*alone, *(missing[i::count] for i in range(count))]):
-                results |= unit
-        finally:
-            pool.shutdown(wait=False, cancel_futures=True)
-        return results
+        units = [pool.submit(self._compile, unit) for unit in [*alone, *(missing[i::count] for i in range(count))]]
+        return Batch({kernel: found for kernel, found in cached.items() if found}, units, pool)
+
+    def _note(self, kernel: Kernel) -> Path:
+        return self._folder / f"{paths.digest(kernel.name, kernel.solver.content)}.json"
 
     def _cached(self, kernel: Kernel) -> Compiled | None:
         try:
-            note = json.loads((self._folder / f"{kernel.symbol}.json").read_bytes())
+            note = json.loads(self._note(kernel).read_bytes())
         except (FileNotFoundError, ValueError):
             return None
         loadable = _loadable(kernel, self._folder / note["library"])
         resources = Resources(**note["resources"]) if note["resources"] else None
         return Compiled(loadable, resources) if loadable.library.exists() else None
 
-    def _compile(self, kernels: Sequence[Kernel]) -> dict[Kernel, Compiled | Refused]:
+    def _compile(self, kernels: Sequence[Kernel]) -> Built:
         text = self.source(kernels)
-        library = self._folder / f"{paths.digest(text)}{LIBRARY_SUFFIX}"
+        library = self._folder / f"{paths.digest(text, *(k.solver.content for k in kernels))}{LIBRARY_SUFFIX}"
         with tempfile.TemporaryDirectory(dir=self._folder) as scratch:
             source = Path(scratch, f"unit{self.compiler.source_suffix}")
             source.write_text(text, "utf-8")
@@ -124,11 +157,11 @@ class Builder:
             return self._compile(suspects) | self._compile([kernel for kernel in kernels if kernel not in suspects])
 
         reported = self.backend.resources(result.output)
-        compiled: dict[Kernel, Compiled | Refused] = {}
+        compiled: Built = {}
         for kernel in kernels:
             resources = _resources(kernel, reported)
             note = {"library": library.name, "resources": resources and dataclasses.asdict(resources)}
-            (self._folder / f"{kernel.symbol}.json").write_text(json.dumps(note))
+            self._note(kernel).write_text(json.dumps(note))
             compiled[kernel] = Compiled(_loadable(kernel, library), resources)
         return compiled
 

@@ -28,8 +28,8 @@ from tuner.cli.shared import (
 from tuner.errors import InputError, TunerError
 from tuner.model import standins
 from tuner.model import synth as synthesis
+from tuner.options import FindMode, Options
 from tuner.self_test import steps as self_testing
-from tuner.start import Options
 
 app = typer.Typer()
 
@@ -44,6 +44,9 @@ def run(
     llama_cpp: LlamaCpp = None,
     budget: Annotated[str | None, typer.Option(help="Search for this long, like 20m or 8h.")] = None,
     trials: Annotated[int | None, typer.Option(min=1, help="Search until each problem has this many trials.")] = None,
+    find_mode: Annotated[
+        FindMode, typer.Option(help="fast: only verify the records. hybrid: search the misses. full: search again.")
+    ] = FindMode.HYBRID,
     min_gain: Annotated[float, typer.Option(min=0, max=1000, help="The least gain to accept, in percent.")] = 5,
     batch: Batch = None,
     ubatch: Ubatch = None,
@@ -72,6 +75,7 @@ def run(
         output=output,
         trials=trials,
         budget_seconds=None if budget is None else duration.seconds(budget),
+        find_mode=find_mode,
         min_gain=min_gain / 100,
         batches=batch,
         ubatch=ubatch,

@@ -3,42 +3,45 @@
 import math
 import time
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Generator, Sequence
+from contextlib import ExitStack, closing
 from dataclasses import dataclass
 
 from tuner import process, progress
-from tuner.build import fitness
-from tuner.build.candidates import Compiled, Refused
+from tuner.build.candidates import Batch, require_a_working_compiler
 from tuner.errors import TunerError
 from tuner.lab import Lab
+from tuner.options import FindMode
 from tuner.problem import Problem
-from tuner.records import Measurement, Outcome, Trial
-from tuner.search.study import Study
-from tuner.solvers import Kernel, Solver
-from tuner.worker.bench import Bench
-from tuner.worker.supervisor import timeout_for
+from tuner.records import Outcome, Trial
+from tuner.search import recorded, steering
+from tuner.search.line import Line, opened, usual_quota
+from tuner.search.trial import set_aside_abandoned, try_kernel
+from tuner.solvers import Kernel
 from tuner.workload import Job
 
 _KERNELS_PER_CORE = 10
-# A problem's trials come in at least this many rounds, so that most proposals can learn from earlier ones.
-_MIN_ROUNDS = 5
+MIN_ROUNDS = 6
+"""A problem's trials come in at least this many rounds, so that most proposals can learn from earlier ones."""
 _SLOW_AT_ONCE = 8
-_QUIET_JITTER = 0.01
-_SEEDS_FROM_RELATIVES = 4
+_CORES_FOR_MEASURING = 2
 
 
 @dataclass(frozen=True)
-class Line:
-    """One solver's search on one problem."""
+class Limits:
+    """With neither `trials` nor `until`, `mode` says which problems get the trials that the search space sets."""
 
-    job: Job
-    solver: Solver
-    study: Study
-    quota: int
+    trials: int | None = None
+    """For each problem and solver, earlier ones included."""
+    until: float | None = None
+    """When to stop, on time.monotonic()."""
+    mode: FindMode = FindMode.HYBRID
+    open_ended: bool = True
+    """Whether time that is left before `until` goes into more trials."""
 
     @property
-    def left(self) -> int:
-        return max(self.quota - self.study.measured, 0)
+    def seconds_left(self) -> float | None:
+        return None if self.until is None else max(self.until - time.monotonic(), 0)
 
 
 @dataclass(frozen=True)
@@ -52,74 +55,86 @@ class Findings:
     last_fault: str
 
 
-def search(lab: Lab, jobs: Sequence[Job], trials: int | None, budget_seconds: float | None) -> Findings:
-    """With neither limit, a problem gets the trials that the search space sets, or none if it has a current record."""
-    counts = Counter(dict.fromkeys([*Outcome, "reused"], 0))
-    largest = {job.problem.batch_max: job.share or 1 for job in sorted(jobs, key=lambda job: job.share)}
-    lines = [
-        _line(lab, job, solver, trials, bool(budget_seconds), job.share / largest[job.problem.batch_max])
-        for job in jobs
-        for solver in lab.space.solvers_for(job.problem, lab.builder.tree)
-    ]
-    counts["reused"] = sum(line.study.measured for line in lines)
-    wanted, started = sum(line.left for line in lines), time.monotonic()
+def search(lab: Lab, jobs: Sequence[Job], limits: Limits) -> Findings:
+    if limits.mode == FindMode.FAST and not any(lab.database.record(lab.target, job.problem) for job in jobs):
+        raise TunerError(f"There is no record for this model's problems on {lab.target}. Leave out --find-mode fast.")
+    set_aside_abandoned(lab)
+    made: Counter[str] = Counter(dict.fromkeys(Outcome, 0))
     new, last_fault = set(), ""
 
-    def done() -> float:
-        by_time = (time.monotonic() - started) / budget_seconds if budget_seconds else 0
-        return max(1 - sum(line.left for line in lines) / wanted, by_time) if wanted else 1
+    def count(trial: Trial) -> None:
+        nonlocal last_fault
+        made[trial.result.outcome] += 1
+        new.add(trial.problem)
+        last_fault = trial.result.detail or last_fault
 
-    with progress.task("Searching") as update:
-        while done() < 1 and (kernels := _propose(lines)):
-            built = lab.builder.build(kernels)
-            _require_a_working_compiler(list(built.values()))
-            for line, kernel in _pairs(lines, kernels):
-                trial = try_kernel(lab, line.job.problem, kernel, built[kernel])
+    made["reused"] = sum(len(lab.database.trials(lab.target, lab.provenance, job.problem)) for job in jobs)
+    for trial in recorded.try_all(lab, [job.problem for job in jobs]):
+        count(trial)
+    lines = []
+    if limits.mode != FindMode.FAST:
+        lines = [opened(lab, job, s) for job in jobs for s in lab.space.solvers_for(job.problem, lab.builder.tree)]
+        for line in lines:
+            line.quota, line.fixed = _quota(lab, line, jobs, limits), bool(limits.trials)
+        wanted, budget = sum(line.left for line in lines), limits.seconds_left
+        with progress.task("Searching") as update, closing(_rounds(lab, lines, limits)) as trials:
+            for trial in trials:
+                count(trial)
+                by_time = 1 - (limits.seconds_left or 0) / budget if budget else 0
+                update(max(1 - sum(line.left for line in lines) / wanted, by_time))
+
+    passed = {job.problem: _passed(lab, job.problem, lines) for job in jobs}
+    return Findings(made, passed, new, last_fault)
+
+
+def _quota(lab: Lab, line: Line, jobs: Sequence[Job], limits: Limits) -> int:
+    if limits.trials:
+        return limits.trials
+    if limits.until is not None and limits.open_ended:
+        return len(line.study.grid)
+    if limits.mode == FindMode.FULL:
+        return line.study.measured + usual_quota(lab, line, jobs)
+    record = lab.database.record(lab.target, line.job.problem)
+    hit = record and not lab.stale(record) and record.best.workspace_bytes <= lab.max_workspace_bytes
+    return 0 if hit else usual_quota(lab, line, jobs)
+
+
+def _rounds(lab: Lab, lines: Sequence[Line], limits: Limits) -> Generator[Trial, None, None]:
+    """On a GPU the next round compiles while this one is measured. On the CPU that would disturb the timings."""
+    overlap = not lab.builder.backend.on_host
+
+    def begin(pending: Sequence[Line]) -> Batch | None:
+        steering.spare_the_saturated(lab, lines)
+        kernels = _propose(lab, lines, pending) if limits.seconds_left != 0 else []
+        spare = _CORES_FOR_MEASURING if pending else 0
+        return stack.enter_context(lab.builder.start(kernels, spare)) if kernels else None
+
+    batch = None
+    with ExitStack() as stack:
+        while batch := batch or begin([]):
+            built = batch.results(limits.seconds_left)
+            stack.close()
+            require_a_working_compiler(built, least=4)
+            pairs = _pairs(lines, list(built))
+            batch = begin([line for line, _ in pairs]) if overlap else None
+            for line, kernel in pairs:
+                if limits.seconds_left == 0:
+                    return
+                trial = try_kernel(lab, line.job.problem, kernel, built[kernel], line.study.best or math.inf)
                 line.study.tell(kernel.config, trial.result.cost)
-                counts[trial.result.outcome] += 1
-                new.add(trial.problem)
-                last_fault = trial.result.detail or last_fault
-                update(done())
-                if done() >= 1:
-                    break
-
-    passed = {job.problem: _passed(lab, [line for line in lines if line.job is job]) for job in jobs}
-    return Findings(counts, passed, new, last_fault)
+                yield trial
 
 
-def _line(lab: Lab, job: Job, solver: Solver, trials: int | None, open_ended: bool, weight: float) -> Line:
-    problem, space = job.problem, lab.space.solvers[solver.name]
-    grid = lab.space.legal(solver, problem, lab.builder.tree, lab.device.arch, lab.target.compute_units)
-    related = [
-        record.best.config
-        for record in lab.database.relatives(lab.target, problem)
-        if record.best.solver == solver.name
-    ]
-    study = Study(grid, [*related[:_SEEDS_FROM_RELATIVES], *map(solver.config, space.first)])
-    for trial in lab.database.trials(lab.target, lab.provenance, problem):
-        if trial.solver == solver.name:
-            study.tell(trial.config, trial.result.cost)
-
-    if trials:
-        quota = trials
-    elif open_ended:
-        quota = len(grid)
-    elif lab.current_record(problem):
-        quota = 0
-    else:
-        quota = max(math.ceil(space.trials * max(weight, 0.6)), min(space.trials, len(space.first)))
-    return Line(job, solver, study, min(quota, len(grid)))
-
-
-def _propose(lines: Sequence[Line]) -> list[Kernel]:
-    """One round's kernels, shared out by where the time goes."""
-    hungry = [line for line in lines if line.left]
-    size, shares = _KERNELS_PER_CORE * process.usable_cores(), sum(line.job.share for line in hungry) or 1
+def _propose(lab: Lab, lines: Sequence[Line], pending: Sequence[Line]) -> list[Kernel]:
+    """One round's kernels, shared out by what each problem may still gain. `pending` has a line for each trial due."""
+    hungry = [(line, left) for line in lines if (left := line.left - sum(due is line for due in pending)) > 0]
+    gains = [steering.expected_gain(lab, line) for line, _ in hungry]
+    size = _KERNELS_PER_CORE * process.usable_cores()
     kernels = []
-    for line in hungry:
-        count = min(math.ceil(size * line.job.share / shares), math.ceil(line.quota / _MIN_ROUNDS))
+    for (line, left), gain in zip(hungry, gains, strict=True):
+        count = min(math.ceil(size * gain / (sum(gains) or 1)), math.ceil(line.quota / MIN_ROUNDS))
         # A round waits for its slowest unit, so a solver that is slow to compile is not spread over many.
-        configs = line.study.ask(min(max(count, _SLOW_AT_ONCE if line.solver.own_unit else 2), line.left))
+        configs = line.study.ask(min(max(count, _SLOW_AT_ONCE if line.solver.own_unit else 2), left))
         kernels += [line.solver.kernel(line.job.problem, config) for config in configs]
     return list(dict.fromkeys(kernels))
 
@@ -137,40 +152,22 @@ def _pairs(lines: Sequence[Line], kernels: Sequence[Kernel]) -> list[tuple[Line,
     ]
 
 
-def _require_a_working_compiler(results: Sequence[Compiled | Refused]) -> None:
-    if len(results) > 3 and all(isinstance(result, Refused) for result in results):
-        assert isinstance(results[0], Refused)
-        raise TunerError(f"No candidate compiles; `tuner doctor` may say why.\n{results[0].complaint}")
-
-
-def try_kernel(lab: Lab, problem: Problem, kernel: Kernel, built: Compiled | Refused) -> Trial:
-    resources, unfit = None, None
-    if isinstance(built, Compiled) and built.resources:
-        resources, unfit = fitness.assess(kernel, built.resources, problem, lab.space.architectures[lab.device.arch])
-    if isinstance(built, Refused):
-        result = Measurement(Outcome.FAILED, f"it does not compile: {built.complaint}")
-    elif unfit:
-        result = Measurement(Outcome.PRUNED, unfit)
-    else:
-        baseline = lab.open(problem)
-        rounds = 1 if baseline.jitter < _QUIET_JITTER else 3
-        timeout = timeout_for(2 * rounds * baseline.pass_seconds)
-        result = lab.guarded(lambda: lab.worker.call(timeout, Bench.trial, problem, built.loadable, rounds))
-    trial = Trial(problem, kernel.solver.name, kernel.config, result, resources)
-    lab.keep(trial)
-    return trial
-
-
-def _passed(lab: Lab, lines: Sequence[Line]) -> list[Trial]:
-    problem, grids = lines[0].job.problem, {line.solver.name: line.study.grid for line in lines}
+def _passed(lab: Lab, problem: Problem, lines: Sequence[Line]) -> list[Trial]:
+    """A record's config may lie outside this run's search space."""
+    offered = {(kernel.solver.name, kernel.config) for kernel in recorded.unproven(lab, problem)}
+    grids = {line.solver.name: line.study.grid for line in lines if line.job.problem == problem}
     withdrawn = lab.database.withdrawn(lab.target, problem)
+
+    def eligible(trial: Trial) -> bool:
+        legal = trial.solver in grids and grids[trial.solver].code(trial.config) is not None
+        return legal or (trial.solver, trial.config) in offered
+
     usable = [
         trial
         for trial in lab.database.trials(lab.target, lab.provenance, problem)
         if trial.result.outcome == Outcome.OK
         and trial.result.workspace_bytes <= lab.max_workspace_bytes
-        and trial.solver in grids
-        and grids[trial.solver].code(trial.config) is not None
+        and eligible(trial)
         and (trial.solver, trial.config) not in withdrawn
     ]
     return sorted(usable, key=lambda trial: trial.result.cost or math.inf)

@@ -1,6 +1,7 @@
 """Everything that touches the device. It runs in the worker process; the supervisor calls these methods by name."""
 
 import dataclasses
+import math
 import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -14,7 +15,7 @@ from numpy.typing import NDArray
 
 from tuner.errors import InputError
 from tuner.placement import Placement
-from tuner.problem import LARGEST_DECODING_BATCH, Problem
+from tuner.problem import LARGEST_DECODING_BATCH, Problem, Target
 from tuner.records import Measurement, Outcome
 from tuner.worker import rig
 from tuner.worker.table import Contents, Dispatch, Loadable, Table
@@ -22,6 +23,7 @@ from tuner.worker.table import Contents, Dispatch, Loadable, Table
 # Also for the candidates' workspace.
 _SPARE_BYTES = 512 << 20
 _LOGITS_ROWS = 32
+_SMALL = Problem("q8_0", 64, 4096)
 
 
 @dataclass(frozen=True)
@@ -48,6 +50,20 @@ class Bench:
         self._rigs: dict[Problem, rig.Rig] = {}
         self._baselines: dict[Problem, Baseline] = {}
         self._model: Any = None
+        self._served: tuple[Path, Placement] | None = None
+
+    def find_target(self) -> Target:
+        """As the hooks name this device."""
+        self._table.target = self._new_rig(_SMALL, 0, 0).target()
+        return Target.parse(self._table.target)
+
+    def read_bandwidth(self, reader: Loadable) -> float:
+        """Bytes per second, over weights that are many times the cache. Raises MemoryError if there is no room."""
+        self._model = None
+        size = 4 * self._cache_bytes if self._device.is_host() else max(8 * self._cache_bytes, _SPARE_BYTES)
+        problem = dataclasses.replace(_SMALL, rows=size // self._harness.row_bytes(_SMALL.type, _SMALL.k))
+        new = self._new_rig(problem, 0, 0)
+        return new.weight_bytes / (min(new.time(reader) for _ in range(5)) - new.time_neighbour()) * 1e6
 
     def open(self, problem: Problem) -> Baseline:
         """Sets the problem up, and verifies stock on it. Raises MemoryError if the device has no room."""
@@ -89,11 +105,15 @@ class Bench:
     def _free_bytes(self) -> int:
         return int(psutil.virtual_memory().available if self._device.is_host() else self._device.free_bytes())
 
-    def trial(self, problem: Problem, kernel: Loadable, rounds: int) -> Measurement:
+    def trial(self, problem: Problem, kernel: Loadable, rounds: int, hopeless: float = math.inf) -> Measurement:
+        """One round is enough for a kernel that takes over `hopeless` times as long as stock."""
         verdict = self._opened(problem).verify(kernel)
         if verdict.outcome != Outcome.OK:
             return verdict
-        stock, own = self.time_in_turn(problem, [None, kernel], rounds)
+        stock, own = self.time_in_turn(problem, [None, kernel], 1)
+        if own[0] < hopeless * stock[0]:
+            more = self.time_in_turn(problem, [None, kernel], rounds - 1)
+            stock, own = stock + more[0], own + more[1]
         cost = statistics.median(mine / theirs for mine, theirs in zip(own, stock, strict=True))
         return dataclasses.replace(verdict, time_us=cost * statistics.median(stock), stock_us=statistics.median(stock))
 
@@ -112,7 +132,8 @@ class Bench:
 
     def load(self, model: Path, placement: Placement) -> None:
         self._rigs.clear()
-        if self._model is None:
+        if self._model is None or self._served != (model, placement):
+            self._model, self._served = None, (model, placement)
             try:
                 self._model = self._harness.Model(self._device, str(model), placement)
             except ValueError as error:

@@ -84,6 +84,14 @@ class Rig:
             self._native.route(call, (ranks + call // self._copies * len(active)) % problem.experts)
         self._write(verify.case(problem, self._matrices, Inputs.GAUSSIAN, self._rng))
 
+    def target(self) -> str:
+        self._install(None)
+        with self._table.watched() as seen:
+            self._native.run()
+        if not seen:
+            raise MachineFault("This llama.cpp build does not pass its matmuls through the tuner's hooks.")
+        return seen[0].target
+
     def verify(self, kernel: Loadable | None) -> Measurement:
         """None is stock."""
         self._install(kernel)

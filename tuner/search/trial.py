@@ -1,0 +1,46 @@
+"""One config on one problem: pruned, or verified and timed."""
+
+import math
+
+from tuner import progress
+from tuner.build import fitness
+from tuner.build.candidates import Compiled, Refused
+from tuner.lab import Lab
+from tuner.problem import Problem
+from tuner.records import Measurement, Outcome, Trial
+from tuner.solvers import Kernel
+from tuner.worker.bench import Bench
+from tuner.worker.supervisor import timeout_for
+
+_QUIET_JITTER = 0.01
+_HOPELESS = 2.0
+
+
+def try_kernel(lab: Lab, problem: Problem, kernel: Kernel, built: Compiled | Refused, best: float = math.inf) -> Trial:
+    """`best` is the cost to beat. A kernel that is far above it is timed only once."""
+    resources, unfit = None, None
+    if isinstance(built, Compiled) and built.resources:
+        resources, unfit = fitness.assess(kernel, built.resources, problem, lab.space.architectures[lab.device.arch])
+    if isinstance(built, Refused):
+        result = Measurement(Outcome.FAILED, f"it does not compile: {built.complaint}")
+    elif unfit:
+        result = Measurement(Outcome.PRUNED, unfit)
+    else:
+        baseline = lab.open(problem)
+        rounds = 1 if baseline.jitter < _QUIET_JITTER else 3
+        timeout = timeout_for(2 * rounds * baseline.pass_seconds)
+        lab.database.mark_running(lab.target, lab.provenance, problem, kernel.solver.name, kernel.config)
+        result = lab.guarded(
+            lambda: lab.worker.call(timeout, Bench.trial, problem, built.loadable, rounds, _HOPELESS * best)
+        )
+    trial = Trial(problem, kernel.solver.name, kernel.config, result, resources)
+    lab.keep(trial)
+    return trial
+
+
+def set_aside_abandoned(lab: Lab) -> None:
+    """What was running when an earlier run died may be what killed it."""
+    for left in lab.database.abandoned(lab.target):
+        progress.say(f"A config for {left.problem} was running when an earlier run died. It is set aside.")
+        verdict = Measurement(Outcome.QUARANTINED, "it was running when the machine or the tuner died")
+        lab.database.add_trial(lab.target, left.provenance, Trial(left.problem, left.solver, left.config, verdict))
