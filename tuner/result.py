@@ -11,11 +11,14 @@ from tuner import process
 from tuner.accept.rule import Decision
 from tuner.accept.together import EndToEnd, Logits
 from tuner.build.tuned import PATCH
+from tuner.evidence import Evidence
 from tuner.problem import Problem
 from tuner.records import Outcome, Record
 from tuner.solvers import Kernel
 from tuner.start import Ready
 from tuner.workload import Job, test_name
+
+FORMAT = 1
 
 
 def problem_json(problem: Problem) -> dict[str, Any]:
@@ -42,12 +45,17 @@ class Result:
     logits: Logits
     speeds: list[EndToEnd]
     binaries: Path
+    evidence: Evidence
 
     def to_json(self) -> dict[str, Any]:
         records = {record.problem.tuned_at: record for record in self.decision.records}
         problems = [_job_json(job, records.get(job.problem), self.kernels) for job in self.run.workload.jobs]
         counts, workload = self.counts, self.run.workload
+        keys = {job.problem: shown["key"] for job, shown in zip(workload.jobs, problems, strict=True)}
+        for shown, job in zip(problems, workload.jobs, strict=True):
+            shown |= self.evidence.profile_json(job.problem, records.get(job.problem))
         return {
+            "format": FORMAT,
             "target": str(self.run.lab.target),
             "device": self.run.lab.device.name,
             "model": self.run.model.name,
@@ -74,6 +82,7 @@ class Result:
                 }
                 for speed in self.speeds
             },
+            **self.evidence.to_json(keys),
             "binaries": str(self.binaries),
             "patch": str(self.binaries.with_name(PATCH)),
             "next_command": self._next_command(),
@@ -133,6 +142,7 @@ def _job_json(job: Job, record: Record | None, kernels: Mapping[Problem, Kernel]
     return problem_json(covered) | {
         "batch_min": covered.batch_min,
         "calls": job.calls,
+        "weight_bytes": job.baseline.weight_bytes,
         "share": job.share,
         "solver": best.solver if best else None,
         "config": dict(best.config) if best else {},

@@ -5,10 +5,11 @@ import time
 from collections.abc import Mapping
 from pathlib import Path
 
-from tuner import progress
+from tuner import cache, progress
 from tuner.accept import rule, together
 from tuner.build import tuned
 from tuner.errors import TunerError
+from tuner.evidence import Evidence
 from tuner.model import estimate
 from tuner.options import Options
 from tuner.result import Result
@@ -27,7 +28,9 @@ def run(options: Options) -> Result:
         decision = rule.apply(lab, load, findings, options.min_gain)
         with progress.task("Building the tuned llama.cpp"):
             binaries = tuned.deliver(run.base, lab.builder, lab.target, lab.table(decision.records), options.output)
-        return compare(run, findings.counts, decision, binaries)
+        result = compare(run, findings.counts, decision, binaries)
+    cache.trim()
+    return result
 
 
 def announce(load: Workload) -> None:
@@ -39,6 +42,7 @@ def announce(load: Workload) -> None:
 
 def compare(run: Ready, counts: Mapping[str, int], decision: rule.Decision, binaries: Path) -> Result:
     """What is reported is measured on the files that are handed over, with the logits that come closest to failing."""
+    evidence = Evidence.gather(run.lab, run.workload.jobs)
     run.lab.worker.stop()
     setup, table = run.lab.worker.setup, run.lab.table(decision.records)
     delivered = dataclasses.replace(setup, library_folders=[binaries, *setup.library_folders[1:]])
@@ -51,4 +55,4 @@ def compare(run: Ready, counts: Mapping[str, int], decision: rule.Decision, bina
             compared.append(logits)
             speeds.append(together.speed(stepper, None))
     closest = max(compared, key=lambda logits: logits.nmse / logits.bound)
-    return Result(run, counts, decision, table, closest, speeds, binaries)
+    return Result(run, counts, decision, table, closest, speeds, binaries, evidence)

@@ -90,9 +90,6 @@ void log_problems(ggml_log_level level, const char * text, void *) {
 }  // namespace
 
 PYBIND11_MODULE(tuner_harness, m) {
-    // Released around device work, so that the worker can notice a dead parent while a kernel hangs.
-    using unlocked = py::call_guard<py::gil_scoped_release>;
-
     llama_log_set(log_problems, nullptr);
     llama_backend_init();
     py::register_exception<out_of_memory>(m, "OutOfMemory", PyExc_MemoryError);
@@ -125,9 +122,9 @@ PYBIND11_MODULE(tuner_harness, m) {
                  ggml_backend_tensor_get(tensor, values.mutable_data(), 0, values.nbytes());
                  return values;
              })
-        .def("run", &rig::run, unlocked())
-        .def("time", &rig::time, unlocked())
-        .def("time_neighbours", &rig::time_neighbours, unlocked());
+        .def("run", &rig::run)
+        .def("time", &rig::time)
+        .def("time_neighbours", &rig::time_neighbours);
 
     py::class_<model>(m, "Model")
         .def(py::init([](const device & owner, const std::string & path, const py::handle & where) {
@@ -135,6 +132,6 @@ PYBIND11_MODULE(tuner_harness, m) {
         }))
         .def("vocabulary", &model::vocabulary)
         .def("forget", &model::forget)
-        .def("decode", &model::decode, unlocked())
+        .def("decode", &model::decode)
         .def("logits", [](const model & self, int token) { return array<float>(self.vocabulary(), self.logits(token)); });
 }

@@ -3,6 +3,7 @@
 import dataclasses
 import json
 import math
+import os
 import tempfile
 from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
@@ -134,7 +135,12 @@ class Builder:
             return None
         loadable = _loadable(kernel, self._folder / note["library"])
         resources = Resources(**note["resources"]) if note["resources"] else None
-        return Compiled(loadable, resources) if loadable.library.exists() else None
+        try:
+            # The cache's cap goes by the time of last use.
+            os.utime(loadable.library)
+        except FileNotFoundError:
+            return None
+        return Compiled(loadable, resources)
 
     def _compile(self, kernels: Sequence[Kernel]) -> Built:
         text = self.source(kernels)

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from tuner.lab import Lab
+from tuner.records import Trial
 from tuner.search.study import Study
 from tuner.solvers import Solver
 from tuner.workload import Job
@@ -19,10 +20,16 @@ class Line:
     job: Job
     solver: Solver
     study: Study
-    quota: int
+    quota: int = 0
     """The trials that it is to end with, earlier ones included."""
-    fixed: bool
+    fixed: bool = False
     """The user has set the quota, so no diagnosis may change it."""
+    best: float = 1
+    """The lowest cost so far, or stock's."""
+
+    def tell(self, trial: Trial) -> None:
+        self.study.tell(trial.config, trial.result.cost)
+        self.best = min(self.best, trial.result.cost or 1)
 
     @property
     def left(self) -> int:
@@ -30,7 +37,7 @@ class Line:
 
 
 def opened(lab: Lab, job: Job, solver: Solver) -> Line:
-    """With the trials that the database has, and a quota of no more."""
+    """With the trials that the database has."""
     problem = job.problem
     grid = lab.space.legal(solver, problem, lab.builder.tree, lab.device.arch, lab.target.compute_units)
     related = [
@@ -38,15 +45,12 @@ def opened(lab: Lab, job: Job, solver: Solver) -> Line:
         for record in lab.database.relatives(lab.target, problem)
         if record.best.solver == solver.name
     ]
-    first = [
-        *list(dict.fromkeys(related))[:_SEEDS_FROM_RELATIVES],
-        *map(solver.config, lab.space.solvers[solver.name].first),
-    ]
-    study = Study(grid, first)
+    seeds = list(dict.fromkeys(related))[:_SEEDS_FROM_RELATIVES]
+    line = Line(job, solver, Study(grid, [*seeds, *map(solver.config, lab.space.solvers[solver.name].first)]))
     for trial in lab.database.trials(lab.target, lab.provenance, problem):
         if trial.solver == solver.name:
-            study.tell(trial.config, trial.result.cost)
-    return Line(job, solver, study, study.measured, fixed=False)
+            line.tell(trial)
+    return line
 
 
 def usual_quota(lab: Lab, line: Line, jobs: Sequence[Job]) -> int:

@@ -120,8 +120,8 @@ def _rounds(lab: Lab, lines: Sequence[Line], limits: Limits) -> Generator[Trial,
             for line, kernel in pairs:
                 if limits.seconds_left == 0:
                     return
-                trial = try_kernel(lab, line.job.problem, kernel, built[kernel], line.study.best or math.inf)
-                line.study.tell(kernel.config, trial.result.cost)
+                trial = try_kernel(lab, line.job.problem, kernel, built[kernel], line.best)
+                line.tell(trial)
                 yield trial
 
 

@@ -5,28 +5,17 @@ import os
 import pickle
 import signal
 import sys
-import threading
 import traceback
 from pathlib import Path
-
-import psutil
 
 from tuner.errors import TunerError
 from tuner.worker.bench import Bench
 
 
-def _leave_with(parent: int) -> None:
-    try:
-        psutil.Process(parent).wait()
-    finally:
-        os._exit(1)
-
-
 def main() -> None:
     # Ctrl-C is the supervisor's to handle: dying of it here would look like a kernel's crash.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
-    parent, harness, *libraries = sys.argv[1:]
-    threading.Thread(target=_leave_with, args=(int(parent),), daemon=True).start()
+    harness, *libraries = sys.argv[1:]
     replies = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)
     sys.path.insert(0, str(Path(harness).parent))

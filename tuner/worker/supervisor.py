@@ -123,7 +123,7 @@ class Worker:
         # numpy's idle threads spin, which would disturb the CPU's timings.
         env = {**inherited, **setup.env, "OPENBLAS_NUM_THREADS": "1"}
         env["PYTHONPATH"] = os.pathsep.join(filter(None, [str(paths.PACKAGE.parent), env.get("PYTHONPATH")]))
-        arguments = [os.getpid(), setup.harness, *setup.library_folders]
+        arguments = [setup.harness, *setup.library_folders]
         self._log = tempfile.TemporaryFile("a+b")  # noqa: SIM115
         self._child = subprocess.Popen(
             [*setup.python, "-P", "-m", "tuner.worker", *map(str, arguments)],
@@ -132,6 +132,7 @@ class Worker:
             stdout=subprocess.PIPE,
             stderr=self._log,
         )
+        process.tie(self._child.pid)
         self._replies: queue.Queue[Any] = queue.Queue()
         threading.Thread(target=_forward, args=(self._child.stdout, self._replies), daemon=True).start()
         try:
