@@ -26,6 +26,12 @@ class NoRoom(MachineFault):
     """The device has no memory for a problem."""
 
 
+def stock_is_wrong(problem: Problem, verdict: Measurement) -> bool:
+    # Where it can, stock multiplies a batch by these in four bits, by design. Such a problem is left to it.
+    four_bit_inputs = problem.type in _FOUR_BIT_FLOATS and problem.batch_max > 1
+    return verdict.outcome == Outcome.WRONG and not four_bit_inputs
+
+
 @dataclass
 class Lab:
     target: Target
@@ -82,9 +88,7 @@ class Lab:
             raise NoRoom(f"The device has no memory to measure {problem}: {error}.") from None
         except Died as error:
             raise TunerError(f"Stock llama.cpp fails on {problem}: {error}") from None
-        # Where it can, stock multiplies a batch by these in four bits, by design. Such a problem is left to it.
-        four_bit_inputs = problem.type in _FOUR_BIT_FLOATS and problem.batch_max > 1
-        if baseline.verdict.outcome == Outcome.WRONG and not four_bit_inputs:
+        if stock_is_wrong(problem, baseline.verdict):
             raise TunerError(
                 f"Stock llama.cpp is wrong on {problem}: {baseline.verdict.detail}. "
                 "Undo any edit to its kernels; if there is none, the device or its driver is at fault."

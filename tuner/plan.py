@@ -18,7 +18,7 @@ from tuner.search import space as spaces
 from tuner.search.grid import Grid
 from tuner.search.space import Architecture
 from tuner.solvers import Config, Kernel
-from tuner.source import default
+from tuner.source import default, hooks
 
 # Without the device, constraints that ask for its size get that of a mid-range card.
 _ASSUMED_COMPUTE_UNITS = 64
@@ -74,6 +74,7 @@ def plan(
         "stand_in": model.stand_in is not None,
         "problems": problems,
         "skipped": [dataclasses.asdict(item) for item in dict.fromkeys(skipped)],
+        "warnings": [] if backend.on_host else hooks.limits(tree),
     }
     if not toolchain:
         return result

@@ -67,6 +67,8 @@ def plan(result: Json) -> None:
     rows = [(Problem.parse(p["key"]), p["batch"], p["calls"], f"{p['candidates']:,}") for p in result["problems"]]
     table(["Problem"], ["Batch", "Calls", "Candidates"], rows)
     _skipped(result)
+    for warning in result["warnings"]:
+        line(f"Warning: {warning}")
     if "kernels" in result:
         line(f"Compiled with {result['compiler']}, {result['selection']}. Nothing was run.")
         for key, kernels in itertools.groupby(result["kernels"], lambda kernel: kernel["problem"]):

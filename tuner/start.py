@@ -72,9 +72,7 @@ class Site:
     def ready(self, lab: Lab, request: Request, known: workload.Workload | None = None) -> Iterator[Ready]:
         """`known` is the workload, if it has been measured before."""
         on_host, known_types = self.builder.backend.on_host, self.base.sdk.type_names
-        warnings = []
-        if not on_host and (fields := ", ".join(hooks.unknown_fusion_fields(self.base.sdk))):
-            warnings.append(f"Fused matmuls run stock: this llama.cpp's fusion has unknown fields ({fields}).")
+        warnings = [] if on_host else hooks.limits(self.base.sdk)
 
         with ExitStack() as stack:
             file = request.model.file()

@@ -20,7 +20,7 @@ from tuner.workload import test_name
 T = TypeVar("T")
 
 MAX_LOGITS_NMSE = 1e-3
-_LOGITS_TOKENS = 32
+LOGITS_TOKENS = 32
 _TOKENS, _FEW_TOKENS = 128, 16
 _ROUNDS, _MOST_ROUNDS = 9, 101
 _CHECK_SECONDS = 2.0
@@ -72,16 +72,16 @@ def missed(stepper: Stepper, contents: Contents, expected: Mapping[Problem, str]
 def logits(stepper: Stepper, contents: Contents) -> Logits:
     """Against stock in the same process, on the same tokens."""
     batch = stepper.batch
-    tokens = batch * math.ceil(_LOGITS_TOKENS / batch)
+    tokens = batch * math.ceil(LOGITS_TOKENS / batch)
     stock = stepper.logits({}, tokens, batch)
     if not np.isfinite(stock).all():
         raise TunerError("Stock llama.cpp gives logits that are not finite for this model, so nothing can be checked.")
-    nmse = _nmse(stepper.logits(contents, tokens, batch), stock)
-    if nmse <= MAX_LOGITS_NMSE:
-        return Logits(nmse, MAX_LOGITS_NMSE)
+    error = nmse(stepper.logits(contents, tokens, batch), stock)
+    if error <= MAX_LOGITS_NMSE:
+        return Logits(error, MAX_LOGITS_NMSE)
     # Single tokens and batches take different kernels.
-    among_themselves = _nmse(stepper.logits({}, tokens, 1 if batch > 1 else _LOGITS_TOKENS), stock)
-    return Logits(nmse, max(MAX_LOGITS_NMSE, among_themselves))
+    among_themselves = nmse(stepper.logits({}, tokens, 1 if batch > 1 else LOGITS_TOKENS), stock)
+    return Logits(error, max(MAX_LOGITS_NMSE, among_themselves))
 
 
 def speed(stepper: Stepper, contents: Contents) -> EndToEnd:
@@ -122,7 +122,7 @@ def bisect(items: Sequence[T], fault_of: Callable[[list[T]], str | None]) -> tup
     return kept, withdrawn
 
 
-def _nmse(values: NDArray[np.float32], reference: NDArray[np.float32]) -> float:
+def nmse(values: NDArray[np.float32], reference: NDArray[np.float32]) -> float:
     """NaN if a value is, and NaN is below no bound."""
     exact = reference.astype(np.float64)
     return float(((values - exact) ** 2).sum() / (exact**2).sum())

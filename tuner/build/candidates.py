@@ -16,8 +16,8 @@ from profiler.resources import Resources
 from tuner import paths, process, templates
 from tuner.backends.compiler import LIBRARY_SUFFIX, Compiler
 from tuner.backends.interface import Backend
+from tuner.build import generated
 from tuner.errors import MachineFault, TunerError
-from tuner.problem import Problem, Target
 from tuner.solvers import Kernel
 from tuner.source.tree import Tree
 from tuner.worker.table import Loadable
@@ -77,13 +77,7 @@ class Builder:
 
     @cached_property
     def kernel_source(self) -> str:
-        """Changes when a kernel of ours, or the upstream code that it calls or competes with, does."""
-        solvers = self.backend.solvers
-        ours = sorted({path for solver in solvers for path in (solver.template, *solver.files())})
-        texts = [path.read_text("utf-8") for path in [*ours, paths.NATIVE / "table" / "tuner-abi.h"]]
-        return paths.digest(
-            *texts, *(self.tree.read(name).replace("\r\n", "\n") for name in self.backend.stock_sources)
-        )
+        return generated.kernel_source(self.tree, self.backend)
 
     @cached_property
     def upstream_includes(self) -> list[Path]:
@@ -100,16 +94,8 @@ class Builder:
         made_from = self.kernel_source, self.compiler.version, self.compiler.flags, self.warp_size
         return paths.cache("kernels", paths.digest(*made_from, templates.FOLDER / "unit.j2", *headers))
 
-    def source(
-        self, kernels: Iterable[Kernel], target: Target | None = None, entries: Mapping[Problem, Kernel] = {}
-    ) -> str:
-        """A unit that exports its kernels or, with `entries`, adds those to the table as it loads."""
-        facts = {"tree": self.tree, "types": self.tree.mmvq_types, "warp_size": self.warp_size}
-        defined = [(kernel, templates.render(kernel.solver.template, kernel=kernel, **facts)) for kernel in kernels]
-        headers = dict.fromkeys(kernel.solver.header.name for kernel, _ in defined)
-        return templates.render(
-            "unit.j2", headers=headers, kernels=defined, target=target, entries=list(entries.items())
-        )
+    def source(self, kernels: Iterable[Kernel]) -> str:
+        return generated.unit(self.tree, self.warp_size, kernels)
 
     def build(self, kernels: Iterable[Kernel]) -> Built:
         with self.start(kernels) as batch:

@@ -58,7 +58,7 @@ class Findings:
 def search(lab: Lab, jobs: Sequence[Job], limits: Limits) -> Findings:
     if limits.mode == FindMode.FAST and not any(lab.database.record(lab.target, job.problem) for job in jobs):
         raise TunerError(f"There is no record for this model's problems on {lab.target}. Leave out --find-mode fast.")
-    set_aside_abandoned(lab)
+    set_aside_abandoned(lab.database, lab.target)
     made: Counter[str] = Counter(dict.fromkeys(Outcome, 0))
     new, last_fault = set(), ""
 
@@ -76,7 +76,8 @@ def search(lab: Lab, jobs: Sequence[Job], limits: Limits) -> Findings:
         lines = [opened(lab, job, s) for job in jobs for s in lab.space.solvers_for(job.problem, lab.builder.tree)]
         for line in lines:
             line.quota, line.fixed = _quota(lab, line, jobs, limits), bool(limits.trials)
-        wanted, budget = sum(line.left for line in lines), limits.seconds_left
+    wanted, budget = sum(line.left for line in lines), limits.seconds_left
+    if wanted and budget != 0:
         with progress.task("Searching") as update, closing(_rounds(lab, lines, limits)) as trials:
             for trial in trials:
                 count(trial)

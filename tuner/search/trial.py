@@ -5,8 +5,9 @@ import math
 from tuner import progress
 from tuner.build import fitness
 from tuner.build.candidates import Compiled, Refused
+from tuner.database import Database
 from tuner.lab import Lab
-from tuner.problem import Problem
+from tuner.problem import Problem, Target
 from tuner.records import Measurement, Outcome, Trial
 from tuner.solvers import Kernel
 from tuner.worker.bench import Bench
@@ -38,9 +39,9 @@ def try_kernel(lab: Lab, problem: Problem, kernel: Kernel, built: Compiled | Ref
     return trial
 
 
-def set_aside_abandoned(lab: Lab) -> None:
+def set_aside_abandoned(database: Database, target: Target) -> None:
     """What was running when an earlier run died may be what killed it."""
-    for left in lab.database.abandoned(lab.target):
+    for left in database.abandoned(target):
         progress.say(f"A config for {left.problem} was running when an earlier run died. It is set aside.")
         verdict = Measurement(Outcome.QUARANTINED, "it was running when the machine or the tuner died")
-        lab.database.add_trial(lab.target, left.provenance, Trial(left.problem, left.solver, left.config, verdict))
+        database.add_trial(target, left.provenance, Trial(left.problem, left.solver, left.config, verdict))
