@@ -5,7 +5,7 @@ import re
 import doubles
 import pytest
 
-from tuner import report
+from tuner.reports import text
 from tuner.search import space
 
 
@@ -31,7 +31,7 @@ def test_each_kernel_has_its_resources_and_nothing_has_a_time(cli, request, caps
     assert min(kernel["shared_bytes"] * kernel["config"]["split_k"] for kernel in quantizing) >= 4096 // 32 * 36
     assert [name for name in names(result) if re.search(r"time|_[mun]?s$|speed|ratio|gain|second", name)] == []
 
-    report.plan(result)
+    text.plan(result)
     assert "Waves/SIMD" in capsys.readouterr().out
 
 

@@ -17,11 +17,11 @@ import labs
 import psutil
 import pytest
 
-from tuner import report
 from tuner.backends import BACKENDS
 from tuner.backends.compiler import host_compiler
 from tuner.build import base, bundle
 from tuner.errors import TunerError
+from tuner.reports import text
 from tuner.run import run
 from tuner.source import hooks
 
@@ -89,7 +89,7 @@ def test_a_second_run_reuses_the_trials_and_records(cli, against_slow_stock, slo
     second = cli.json("run", *arguments, env=slow_stock)
     assert (second["trials"]["ok"], second["trials"]["reused"]) == (0, first["trials"]["ok"])
     assert {p["kernel"] for p in second["accepted"]} >= {p["kernel"] for p in first["accepted"]}
-    report.run(second)
+    text.run(second)
     assert re.search(
         r"stand-in.*q6_K 512x1536 +rows.*End to end.*95% interval.*Next: ", capsys.readouterr().out, re.DOTALL
     )

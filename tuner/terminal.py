@@ -1,13 +1,16 @@
 """Results on stdout, for people."""
 
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from typing import Any
 
 from rich import box
 from rich.console import Console
 from rich.table import Table
 
 from tuner.progress import printable
+
+Json = Mapping[str, Any]
 
 
 def _console() -> Console:

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from tuner import report
+from tuner import terminal
 
 ARCH = "A family (rdna4, hopper, cpu) or an exact id (gfx1201, sm_90)."
 MODEL = "A GGUF file, hf:OWNER/REPO/FILE or synth:NAME."
@@ -22,7 +22,7 @@ Ubatch = Annotated[int | None, typer.Option(min=1, max=1 << 16, help="llama.cpp'
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
 
 
-def show(result: report.Json, as_json: bool, for_people: Callable[[report.Json], None]) -> None:
+def show(result: terminal.Json, as_json: bool, for_people: Callable[[terminal.Json], None]) -> None:
     if as_json:
         print(json.dumps(result, indent=2))
     else:

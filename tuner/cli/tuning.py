@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from tuner import doctor as doctoring
-from tuner import duration, report
+from tuner import duration
 from tuner import plan as planning
 from tuner import prepare as preparing
 from tuner import run as running
@@ -29,6 +29,7 @@ from tuner.errors import InputError, TunerError
 from tuner.model import standins
 from tuner.model import synth as synthesis
 from tuner.options import FindMode, Options
+from tuner.reports import text
 from tuner.self_test import steps as self_testing
 
 app = typer.Typer()
@@ -87,7 +88,7 @@ def run(
         raise TunerError(
             "Interrupted. Finished builds and trials are kept; the same command goes on from there."
         ) from None
-    show(result.to_json(), as_json, report.run)
+    show(result.to_json(), as_json, text.run)
 
 
 @app.command()
@@ -104,7 +105,7 @@ def plan(
     as_json: Json = False,
 ) -> None:
     """Show what would be tuned. Needs no GPU."""
-    show(planning.plan(model, arch, llama_cpp, space, compile_kernels, batch, ubatch), as_json, report.plan)
+    show(planning.plan(model, arch, llama_cpp, space, compile_kernels, batch, ubatch), as_json, text.plan)
 
 
 @app.command()
@@ -117,7 +118,7 @@ def prepare(
     as_json: Json = False,
 ) -> None:
     """Build llama.cpp here, for `run --bundle` on another machine. Needs no GPU."""
-    show(preparing.prepare(arch, output, llama_cpp, cmake or (), tools(tool)), as_json, report.prepare)
+    show(preparing.prepare(arch, output, llama_cpp, cmake or (), tools(tool)), as_json, text.prepare)
 
 
 @app.command()
@@ -127,7 +128,7 @@ def synth(
     as_json: Json = False,
 ) -> None:
     """Write a stand-in: a real model's shapes and types, with random weights."""
-    show({"path": str(output), "bytes": synthesis.save(name.removeprefix("synth:"), output)}, as_json, report.synth)
+    show({"path": str(output), "bytes": synthesis.save(name.removeprefix("synth:"), output)}, as_json, text.synth)
 
 
 @app.command()
@@ -149,5 +150,5 @@ def doctor(
     result = doctoring.examine(llama_cpp)
     if self_test:
         result = self_testing.run(result, arch, device, llama_cpp, output or Path("tuner-self-test.json"))
-    show(result, as_json, report.doctor)
+    show(result, as_json, text.doctor)
     raise typer.Exit(0 if result["ok"] else 1)

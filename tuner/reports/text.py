@@ -1,15 +1,11 @@
 """Each command's JSON, for people."""
 
 import itertools
-from collections.abc import Mapping
-from typing import Any
 
 from tuner.accept.together import MAX_LOGITS_NMSE
 from tuner.model.estimate import Skipped, summary
 from tuner.problem import Problem
-from tuner.terminal import line, table
-
-Json = Mapping[str, Any]
+from tuner.terminal import Json, line, table
 
 
 def _model(result: Json) -> str:
