@@ -105,6 +105,23 @@ def test_a_small_space_is_enumerated_with_no_config_twice():
     assert sorted([*asked, known]) == sorted(map(grid.config, grid.codes))
 
 
+def test_preferred_configs_are_proposed_next_and_only_as_many_as_asked_for():
+    study = Study(Grid.constrained({name: list(range(8)) for name in "abc"}, [], {}), seed=0)
+
+    def next_values_of_a(count):
+        configs = study.ask(count)
+        for config in configs:
+            study.tell(config, 1 + sum(dict(config).values()))
+        return [dict(config)["a"] for config in configs]
+
+    next_values_of_a(20)
+    study.prefer(lambda columns: columns["a"], 6)
+    assert min(next_values_of_a(4) + next_values_of_a(2)) >= 6
+    assert min(next_values_of_a(4)) < 3
+    study.prefer(lambda columns: columns["a"] > 99, 6)
+    assert len(next_values_of_a(4)) == 4
+
+
 def test_the_study_beats_random_search():
     grid = Grid.constrained({name: list(range(6)) for name in "abcdef"}, [], {})
 

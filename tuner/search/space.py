@@ -13,6 +13,7 @@ from tuner.backends import BACKENDS
 from tuner.errors import InputError, unknown
 from tuner.problem import Problem
 from tuner.search import grid
+from tuner.search.constraint import Constraint
 from tuner.solvers import Solver
 from tuner.source.tree import Tree
 
@@ -56,11 +57,13 @@ class Space(yaml_file.Strict):
                     raise ValueError(str(unknown("parameter", parameter, known[name].domain)))
                 if not values or len(set(values)) < len(values):
                     raise ValueError(f"{parameter} needs at least one value, and each only once")
+            if missing := [parameter for parameter in known[name].domain if parameter not in space.parameters]:
+                raise ValueError(f"{name} needs values for {', '.join(missing)}")
             lowest = {parameter: values[0] for parameter, values in space.parameters.items()}
             for config in [*space.first, *({**lowest, p: v} for p, values in space.parameters.items() for v in values)]:
                 known[name].config(config)
             for constraint in space.constraints:
-                grid.Constraint(constraint, [*space.parameters, *_FACTS])
+                Constraint(constraint, [*space.parameters, *_FACTS])
         return self
 
     def overridden(self, overrides: Mapping[str, Any], source: str) -> "Space":
