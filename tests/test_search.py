@@ -1,14 +1,19 @@
 """Search spaces, and the study that walks them."""
 
 import itertools
+import pickle
 import statistics
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
+import stored
 
+from tuner import database
 from tuner.errors import InputError
 from tuner.problem import Problem
-from tuner.search import space
+from tuner.records import Entry
+from tuner.search import line, space
 from tuner.search.grid import MAX_ENUMERATED, Grid
 from tuner.search.study import Study
 from tuner.solvers import MMVQ
@@ -42,6 +47,7 @@ def test_the_first_trials_are_legal_on_a_common_shape(tree, family):
 
 def test_a_family_or_an_exact_id_in_any_case():
     assert space.select("SM_86") == (space.built_in()["ampere"], ["sm_86"])
+    assert space.select(" RDNA4 ")[0].family == "rdna4"
     assert space.select("Blackwell")[1] == ["sm_100", "sm_103", "sm_120", "sm_121"]
 
 
@@ -64,6 +70,10 @@ def test_a_file_as_windows_saves_it(tmp_path, encoding):
         ("{constraints: ['nwarps >']}", "not an expression"),
         ("{constraints: [\"__import__('os').mkdir('ran')\"]}", "may hold only"),
         ("{constraints: ['9 ** 9 ** 9']}", "may hold only"),
+        ("{constraints: ['nwarps.real']}", "may hold only"),
+        ("{constraints: ['(lambda: 1)()']}", "may hold only"),
+        ("{constraints: ['exit(1)']}", "unknown name exit"),
+        ("{constraints: [!!python/object/apply:os.mkdir [ran]]}", "cannot be read"),
         ("{first: [{nwarps: 4}]}", "exactly these parameters"),
         ("[", "cannot be read"),
     ],
@@ -84,7 +94,60 @@ def test_constraints_keep_exactly_the_legal_configs():
 
 def test_a_space_too_large_to_enumerate_is_sampled():
     grid = Grid.constrained({name: list(range(20)) for name in "abcdefgh"}, ["a < b"], {})
-    assert 0.4 * MAX_ENUMERATED < len(grid) < 0.5 * MAX_ENUMERATED
+    columns = grid.columns(grid.codes)
+    assert len(grid) == MAX_ENUMERATED
+    assert (columns["a"] < columns["b"]).all()
+    assert all(len(np.unique(values)) >= 19 for values in columns.values())
+    assert grid.code(tuple(zip("abcdefgh", range(8), strict=True))) is not None
+    assert grid.code(tuple(zip("abcdefgh", range(8, 0, -1), strict=True))) is None
+
+
+def test_a_huge_product_with_few_legal_configs_is_listed_whole():
+    constraints = [f"{a} == {b}" for a, b in itertools.pairwise("abcdefgh")]
+    assert len(Grid.constrained({name: list(range(20)) for name in "abcdefgh"}, constraints, {})) == 20
+
+
+@pytest.mark.parametrize(
+    ("constraints", "words"),
+    [
+        (["a + b + c + d > 0"], "spans over 50,000"),
+        (["a + b + c > 0"] * 100, "take over 5,000,000 steps"),
+        (["a / b > 1"], "fails for"),
+    ],
+)
+def test_constraints_that_cannot_be_checked_are_refused(constraints, words):
+    with pytest.raises(InputError, match=words):
+        Grid.constrained({name: list(range(20)) for name in "abcd"}, constraints, {})
+
+
+@pytest.mark.parametrize(("constraints", "size"), [([], 1), (["a > 1"], 0), (["limit < 0"], 0)])
+def test_a_space_of_one_config_or_none(constraints, size):
+    study = Study(Grid.constrained({"a": [1], "b": [2]}, constraints, {"limit": 1}))
+    assert study.ask(3) == [(("a", 1), ("b", 2))] * size
+    assert study.ask(3) == []
+
+
+@pytest.mark.parametrize("cost", [None, 1.0])
+def test_a_study_goes_on_when_all_trials_end_alike_and_are_told_late(cost):
+    grid = Grid.constrained({name: list(range(4)) for name in "abcd"}, [], {})
+    study, asked, due = Study(grid, seed=0), [], []
+    while batch := study.ask(30):
+        for config in due:
+            study.tell(config, cost)
+        asked, due = asked + batch, batch
+    assert sorted(asked) == sorted(map(grid.config, grid.codes))
+    assert study.best == cost
+
+
+def test_a_long_study_keeps_a_few_bytes_of_each_trial():
+    grid = Grid.constrained({name: list(range(10)) for name in "abcd"}, [], {})
+    study, sizes = Study(grid, seed=0), []
+    for _ in range(6):
+        for config in study.ask(200):
+            study.tell(config, 1 + sum(dict(config).values()))
+        sizes.append(len(pickle.dumps(study)))
+    assert (study.measured, study.best) == (1200, 1)
+    assert sizes[-1] - sizes[1] < 800 * 16
 
 
 def test_a_small_space_is_enumerated_with_no_config_twice():
@@ -141,6 +204,20 @@ def test_the_study_beats_random_search():
         min(cost(grid.config(code)) for code in np.random.default_rng(s).choice(grid.codes, 80)) for s in range(20)
     ]
     assert statistics.mean(map(best, range(5))) < statistics.mean(at_random) - 1
+
+
+def test_a_search_starts_from_the_legal_records_of_neighbouring_shapes(tree, tmp_path):
+    hopper, problem = space.built_in()["hopper"], Problem("q4_K", 4096, 4096)
+    first = [MMVQ.config(values) for values in hopper.solvers["mmvq"].first]
+    illegal = [MMVQ.config(dict(first[0]) | {"nwarps": nwarps}) for nwarps in (5, 6, 7, 9)]
+    good = MMVQ.config(dict(first[0]) | {"nwarps": 16})
+    with database.opened(tmp_path / "tuning.db") as store:
+        for step, config in enumerate([*illegal, good], 1):
+            store.put(stored.record(Problem("q4_K", 4096, 4096 + 256 * step), Entry("mmvq", config, 8.0)))
+        facts = {"builder": SimpleNamespace(tree=tree), "device": SimpleNamespace(arch="sm_90")}
+        lab = SimpleNamespace(space=hopper, database=store, target=stored.H100, provenance=stored.MADE_BY, **facts)
+        proposed = line.opened(lab, SimpleNamespace(problem=problem), MMVQ).study.ask(5)
+    assert proposed.index(good) < proposed.index(first[0])
 
 
 def test_overrides_are_merged_as_a_file_that_extends_the_space(tmp_path):

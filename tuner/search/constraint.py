@@ -54,11 +54,10 @@ class Constraint:
         return math.prod(len(values) for name, values in parameters.items() if name in self.names)
 
     def table(self, parameters: Mapping[str, Sequence[int]], facts: Mapping[str, int]) -> NDArray[np.bool_]:
-        """Where it holds in the full product. It is evaluated once per combination of the few parameters it names."""
+        """Where it holds, with an axis for each parameter. That of one which it does not name has length 1."""
         named = {name: values if name in self.names else values[:1] for name, values in parameters.items()}
         cases = (dict(zip(named, case, strict=True)) for case in itertools.product(*named.values()))
-        holds = np.array([self.holds({**facts, **case}) for case in cases]).reshape([*map(len, named.values())])
-        return np.broadcast_to(holds, [*map(len, parameters.values())])
+        return np.array([self.holds({**facts, **case}) for case in cases]).reshape([*map(len, named.values())])
 
 
 def tables(

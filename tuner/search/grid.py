@@ -16,7 +16,8 @@ Codes = NDArray[np.int64]
 Mask = NDArray[np.bool_]
 
 MAX_ENUMERATED = 1_000_000
-"""Of a larger space, only a fixed random sample of this size is listed."""
+"""Of more legal configs, only a fixed random sample of this size is listed."""
+_MAX_CHECKED = 8 * MAX_ENUMERATED
 
 
 def among(codes: Codes, rising: Codes) -> Mask:
@@ -38,12 +39,29 @@ class Grid:
     def constrained(
         cls, parameters: Mapping[str, Sequence[int]], constraints: Sequence[str], facts: Mapping[str, int]
     ) -> "Grid":
+        """Adds one parameter at a time, so that what a constraint has ruled out is never multiplied further."""
         rules = constraint.tables(constraints, parameters, facts)
         shape = [len(values) for values in parameters.values()]
-        if math.prod(shape) <= MAX_ENUMERATED:
-            return cls(parameters, np.flatnonzero(reduce(np.logical_and, rules, np.ones(shape, bool))))
-        drawn = np.sort(np.random.default_rng(0).choice(math.prod(shape), MAX_ENUMERATED, replace=False))
-        return cls(parameters, drawn[cls(parameters, drawn, rules).legal(drawn)], rules)
+        rng, codes, sampled = np.random.default_rng(0), np.zeros(1, np.int64), False
+
+        def at_most(count: int) -> Codes:
+            nonlocal sampled
+            if len(codes) <= count:
+                return codes
+            sampled = True
+            return np.sort(rng.choice(codes, count, replace=False, shuffle=False))
+
+        for axis, size in enumerate(shape):
+            codes = at_most(_MAX_CHECKED // size)
+            legal = np.ones((len(codes), size), bool)
+            for rule in rules:
+                named = np.flatnonzero(np.array(rule.shape) > 1)
+                if max(named, default=0) == axis:
+                    places = {at: codes // math.prod(shape[at + 1 : axis]) % shape[at] for at in named[:-1]}
+                    legal &= rule[tuple(places.get(at, 0) for at in range(axis))].reshape(-1, rule.shape[axis])
+            codes = (codes[:, None] * size + np.arange(size))[legal]
+        codes = at_most(MAX_ENUMERATED)
+        return cls(parameters, codes, rules if sampled else None)
 
     def __len__(self) -> int:
         return len(self.codes)
@@ -60,7 +78,8 @@ class Grid:
         if self.rules is None:
             return among(codes, self.codes)
         places = np.unravel_index(codes, self.shape)
-        return reduce(np.logical_and, (rule[places] for rule in self.rules), np.ones(len(codes), bool))
+        holds = (np.broadcast_to(rule, self.shape)[places] for rule in self.rules)
+        return reduce(np.logical_and, holds, np.ones(len(codes), bool))
 
     def places(self, codes: Codes) -> NDArray[np.intp]:
         """One row per code, with each parameter's place in its list of values."""

@@ -43,7 +43,7 @@ def opened(lab: Lab, job: Job, solver: Solver) -> Line:
     related = [
         record.best.config
         for record in lab.database.relatives(lab.target, problem)
-        if record.best.solver == solver.name
+        if record.best.solver == solver.name and grid.code(record.best.config) is not None
     ]
     seeds = list(dict.fromkeys(related))[:_SEEDS_FROM_RELATIVES]
     line = Line(job, solver, Study(grid, [*seeds, *map(solver.config, lab.space.solvers[solver.name].first)]))
