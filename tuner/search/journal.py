@@ -1,0 +1,102 @@
+"""The database's trials as studies in an Optuna journal, which optuna-dashboard opens."""
+
+import tempfile
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import optuna
+from optuna.distributions import BaseDistribution, CategoricalDistribution
+from optuna.storages.journal import BaseJournalBackend, JournalFileBackend, JournalFileOpenLock, JournalStorage
+from optuna.trial import FrozenTrial, TrialState
+
+from tuner import database, paths, process
+from tuner.errors import InputError
+from tuner.records import Kept, Outcome, Trial
+
+optuna.logging.set_verbosity(optuna.logging.ERROR)
+
+_STATES = {Outcome.OK: TrialState.COMPLETE, Outcome.PRUNED: TrialState.PRUNED}
+_JOURNAL_START = b'{"op_code":'
+
+
+class _Held(BaseJournalBackend):
+    """Optuna's file backend would wait for the disk after every trial."""
+
+    def __init__(self) -> None:
+        self.logs: list[dict[str, Any]] = []
+
+    def read_logs(self, log_number_from: int) -> list[dict[str, Any]]:
+        return self.logs[log_number_from:]
+
+    def append_logs(self, logs: list[dict[str, Any]]) -> None:
+        self.logs += logs
+
+
+def export(source: Path | None, path: Path) -> dict[str, Any]:
+    """Replaces an earlier journal, and no other file."""
+    source, studies = source or paths.default_database(), defaultdict(list)
+    if path.exists() and not _is_journal(path):
+        raise InputError(f"{path} exists, and is not an Optuna journal. Give -o another file.")
+    with database.reading(source) as store:
+        for kept in store.all_trials():
+            studies[_name(kept)].append(kept)
+    if not studies:
+        raise InputError(f"There are no trials in {source}. Give --db the database of a run or a campaign.")
+    _write(studies, path)
+    return {
+        "journal": str(path.absolute()),
+        "studies": [{"name": name, "trials": len(members)} for name, members in studies.items()],
+        "next_command": process.quoted(["optuna-dashboard", path.absolute()]),
+    }
+
+
+def _write(studies: Mapping[str, Sequence[Kept]], path: Path) -> None:
+    held = _Held()
+    storage = JournalStorage(held)
+    for name, members in studies.items():
+        _add(storage, name, members)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=path.parent) as scratch:
+        whole = str(Path(scratch, path.name))
+        # The default lock is a symbolic link, which Windows does not let everyone make.
+        JournalFileBackend(whole, JournalFileOpenLock(whole)).append_logs(held.logs)
+        Path(whole).replace(path)
+
+
+def _is_journal(path: Path) -> bool:
+    with path.open("rb") as file:
+        return file.read(len(_JOURNAL_START)) == _JOURNAL_START
+
+
+def _name(kept: Kept) -> str:
+    """Trials of other kernel sources, another compiler or other parameters do not compare, so they get a new study."""
+    trial = kept.trial
+    version = paths.digest(trial.problem.key, kept.kernel_source, kept.compiler, *dict(trial.config))[:6]
+    return f"{kept.target} {trial.problem} {trial.solver} {version}"
+
+
+def _add(storage: JournalStorage, name: str, members: Sequence[Kept]) -> None:
+    study, first = optuna.create_study(storage=storage, study_name=name), members[0]
+    facts = {"problem": first.trial.problem.key, "kernel_source": first.kernel_source, "compiler": first.compiler}
+    for key, value in facts.items():
+        study.set_user_attr(key, value)
+    configs = [dict(kept.trial.config) for kept in members]
+    values: dict[str, BaseDistribution] = {
+        parameter: CategoricalDistribution(sorted({config[parameter] for config in configs}))
+        for parameter in configs[0]
+    }
+    study.add_trials(_frozen(kept.trial, values) for kept in members)
+
+
+def _frozen(trial: Trial, distributions: dict[str, BaseDistribution]) -> FrozenTrial:
+    result = trial.result
+    state = _STATES.get(result.outcome, TrialState.FAIL)
+    return optuna.trial.create_trial(
+        state=state,
+        value=result.cost if state == TrialState.COMPLETE else None,
+        params=dict(trial.config),
+        distributions=distributions,
+        user_attrs=vars(result) | (vars(trial.resources) if trial.resources else {}),
+    )
