@@ -5,10 +5,13 @@ architectures:
     limits: {waves: 16, registers: 512, register_granule: 8, blocks: 32, shared_kb: 228, block_shared_kb: 48, shared_granule: 128, reserved_shared_bytes: 1024}
 solvers:
   mmvq:
+    trials: 130
     # From here on a kernel can start, and prefetch, while the one ahead of it still runs.
     parameters:
       prefetch: [0, 1, 2, 4]
       early_launch: [0, 1]
+    in_model:
+      look_ahead: [0, 4, 8, 16, 24, 32]
     first:
       - {nwarps: 4, threads_per_row: 128, rows_per_thread: 2, slices: 1, unroll: 1, split_k: 1, blocks_per_cu: 0, prefetch: 1, inline_quantize: 0, early_launch: 1}
       - {nwarps: 4, threads_per_row: 64, rows_per_thread: 4, slices: 1, unroll: 1, split_k: 1, blocks_per_cu: 0, prefetch: 1, inline_quantize: 0, early_launch: 1}
@@ -17,3 +20,41 @@ solvers:
       - {nwarps: 16, threads_per_row: 32, rows_per_thread: 2, slices: 2, unroll: 1, split_k: 1, blocks_per_cu: 1, prefetch: 1, inline_quantize: 1, early_launch: 1}
       - {nwarps: 16, threads_per_row: 64, rows_per_thread: 2, slices: 4, unroll: 1, split_k: 1, blocks_per_cu: 2, prefetch: 2, inline_quantize: 1, early_launch: 1}
       - {nwarps: 32, threads_per_row: 64, rows_per_thread: 2, slices: 1, unroll: 2, split_k: 1, blocks_per_cu: 1, prefetch: 1, inline_quantize: 1, early_launch: 1}
+  staged:
+    trials: 80
+    parameters:
+      nwarps: [4, 8, 16, 32]
+      threads_per_row: [16, 32, 64, 128, 256]
+      rows_per_thread: [1, 2, 4]
+      slices: [1, 2, 4]
+      unroll: [1, 2]
+      blocks_per_cu: [1, 2, 3]
+      prefetch: [0, 2, 4]
+      inline_quantize: [0, 1]
+      early_launch: [0, 1]
+      stages: [2, 3, 4, 6]
+    in_model:
+      look_ahead: [0, 4, 8, 16, 24, 32]
+      evict_first: [0, 1]
+    constraints:
+      - threads_per_row <= nwarps * warp_size
+      - slices <= calls_per_block
+      - rows_per_thread * slices * unroll * matrices <= 16
+      - 2 * threads_per_row * slices * unroll <= 3 * max(calls_per_block * k / block_size, 8)
+      - 8 <= blocks_per_cu * nwarps <= 64
+      # Tiles are copied in whole 16-byte units.
+      - nwarps * warp_size // threads_per_row * rows_per_thread * row_bytes % 16 == 0 and rows * row_bytes % 16 == 0
+      # The stages keep enough bytes in flight to cover the memory's latency, and all blocks are resident at once.
+      - >-
+        32768 <= blocks_per_cu * (stages * matrices * nwarps * warp_size // threads_per_row * rows_per_thread * row_bytes
+        + inline_quantize * k * 9 / 8) <= (shared_kb - 9 * blocks_per_cu) * 1024
+    first:
+      - {nwarps: 16, threads_per_row: 64, rows_per_thread: 2, slices: 4, unroll: 1, blocks_per_cu: 1, prefetch: 0, inline_quantize: 1, early_launch: 1, stages: 2}
+      - {nwarps: 8, threads_per_row: 64, rows_per_thread: 2, slices: 4, unroll: 1, blocks_per_cu: 1, prefetch: 0, inline_quantize: 1, early_launch: 1, stages: 4}
+      - {nwarps: 16, threads_per_row: 64, rows_per_thread: 1, slices: 2, unroll: 1, blocks_per_cu: 1, prefetch: 0, inline_quantize: 1, early_launch: 1, stages: 4}
+      - {nwarps: 16, threads_per_row: 128, rows_per_thread: 2, slices: 2, unroll: 1, blocks_per_cu: 1, prefetch: 0, inline_quantize: 1, early_launch: 1, stages: 4}
+      - {nwarps: 8, threads_per_row: 64, rows_per_thread: 1, slices: 2, unroll: 1, blocks_per_cu: 2, prefetch: 0, inline_quantize: 1, early_launch: 1, stages: 4}
+      - {nwarps: 16, threads_per_row: 256, rows_per_thread: 2, slices: 4, unroll: 1, blocks_per_cu: 1, prefetch: 0, inline_quantize: 1, early_launch: 1, stages: 3}
+      - {nwarps: 32, threads_per_row: 256, rows_per_thread: 1, slices: 2, unroll: 1, blocks_per_cu: 1, prefetch: 0, inline_quantize: 1, early_launch: 1, stages: 3}
+      - {nwarps: 8, threads_per_row: 256, rows_per_thread: 2, slices: 2, unroll: 1, blocks_per_cu: 2, prefetch: 0, inline_quantize: 1, early_launch: 1, stages: 3}
+      - {nwarps: 8, threads_per_row: 32, rows_per_thread: 2, slices: 2, unroll: 1, blocks_per_cu: 1, prefetch: 0, inline_quantize: 1, early_launch: 1, stages: 3}

@@ -8,7 +8,7 @@ from tuner.build import tuned
 from tuner.build.candidates import Builder, Compiled
 from tuner.problem import Problem, Target
 from tuner.search import space
-from tuner.solvers import BLAS, MMQ, MMVQ
+from tuner.solvers import BLAS, MMQ, MMVQ, STAGED
 from tuner.source import hooks
 
 FIRST = [MMVQ.config(values) for values in space.built_in()["hopper"].solvers["mmvq"].first]
@@ -31,9 +31,10 @@ def test_every_type_compiles_and_has_kernels_that_do_not_spill(tree, cuda_toolch
 
 
 def test_the_oldest_and_newest_architectures_compile(tree, cuda_toolchain):
-    kernel = MMVQ.kernel(Problem("q4_K", 1, 256), FIRST[3])
-    [result] = builder(tree, BACKENDS["cuda"].toolchain(["sm_75", "sm_120"])).build([kernel]).values()
-    assert isinstance(result, Compiled), result
+    problem, staged = Problem("q4_K", 1, 256), space.built_in()["hopper"].solvers["staged"].first[0]
+    kernels = [MMVQ.kernel(problem, FIRST[3]), STAGED.kernel(problem, staged | {"look_ahead": 8, "evict_first": 1})]
+    built = builder(tree, BACKENDS["cuda"].toolchain(["sm_75", "sm_120"])).build(kernels)
+    assert [result for result in built.values() if not isinstance(result, Compiled)] == []
 
 
 def test_the_solvers_for_batches_compile_and_mmq_reports_its_shared_memory(tree, cuda_toolchain):

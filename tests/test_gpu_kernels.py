@@ -11,7 +11,7 @@ import pytest
 from tuner import start
 from tuner.problem import OPERANDS, Problem
 from tuner.records import Outcome
-from tuner.solvers import MMVQ
+from tuner.solvers import MMVQ, STAGED
 from tuner.worker.bench import Bench
 from tuner.worker.supervisor import Worker
 
@@ -28,6 +28,14 @@ CONFIGS = [
         (4, 16, 1, 4, 1, 2, 1, 1, 1, 0),
     ]
 ]
+# With and without a barrier in the sum, and with more tiles than stages.
+STAGED_CONFIGS = [
+    dict(zip(STAGED.domain, values, strict=True)) | extras
+    for values, extras in [
+        ((8, 64, 2, 2, 1, 1, 0, 1, 1, 2), {}),
+        ((4, 32, 2, 1, 2, 2, 2, 0, 0, 3), {"evict_first": 1, "look_ahead": 4}),
+    ]
+]
 FUSIONS = [
     ("none", ("bias",)),
     *((glu, ("gate",)) for glu in ("SWIGLU", "GEGLU", "SWIGLU_OAI", "SWIGLU_CLAMP")),
@@ -41,23 +49,23 @@ def lab(tmp_path_factory):
         yield run.lab
 
 
-def cases(lab, problems):
+def cases(lab, problems, solver=MMVQ):
     pairs = []
     for problem in problems:
         most = lab.builder.tree.mmvq_types[problem.type].calls_per_block
-        configs = (MMVQ.config({**config, "slices": min(config["slices"], most)}) for config in CONFIGS)
-        pairs += [(problem, MMVQ.kernel(problem, config)) for config in configs]
+        for config in CONFIGS if solver is MMVQ else STAGED_CONFIGS:
+            pairs.append((problem, solver.kernel(problem, {**config, "slices": min(config["slices"], most)})))
     return list(zip((problem for problem, _ in pairs), lab.loadables([kernel for _, kernel in pairs]), strict=True))
 
 
-def faults(lab, problems):
+def faults(lab, problems, solver=MMVQ):
     verdicts = [
         (
             str(problem),
             kernel.name,
             lab.guarded(lambda p=problem, k=kernel: lab.worker.call(60, Bench.verify_alone, p, k)),
         )
-        for problem, kernel in cases(lab, problems)
+        for problem, kernel in cases(lab, problems, solver)
     ]
     assert verdicts
     return [(problem, name, verdict.detail) for problem, name, verdict in verdicts if verdict.outcome != Outcome.OK]
@@ -89,6 +97,28 @@ def test_extreme_shapes_are_right(lab):
     assert faults(lab, [Problem("q4_0", rows, k) for rows, k in shapes]) == []
 
 
+def needs_the_copy_engine(lab):
+    if STAGED.name not in lab.space.solvers:
+        pytest.skip("this GPU has no bulk copy engine")
+
+
+def test_staged_weights_are_right_for_every_type_and_with_a_last_tile_that_is_not_full(lab):
+    needs_the_copy_engine(lab)
+    problems = [Problem(name, 3001, 2048) for name in ("q4_0", "q8_0", "q4_K", "q5_K", "q6_K", "iq4_xs")]
+    problems += [Problem(name, 8 * 401, 768) for name in lab.builder.tree.mmvq_types]
+    problems += [Problem("q4_K", 4097, 1280, glu=glu, operands=operands) for glu, operands in FUSIONS]
+    problems.append(
+        Problem("q4_K", 769, 2048, "mul_mat_id", experts=16, experts_used=4, glu="SWIGLU", operands=("gate",))
+    )
+    assert faults(lab, problems, STAGED) == []
+
+
+def test_weights_that_end_off_a_16_byte_boundary_are_not_staged(lab):
+    needs_the_copy_engine(lab)
+    refusals = faults(lab, [Problem("q6_K", 259, 768)], STAGED)
+    assert ["does not serve" in detail for *_, detail in refusals] == [True] * len(STAGED_CONFIGS)
+
+
 def checked(lab, folder, pairs):
     """The sanitizer's report on kernels that run on buffers of exactly their tensors' sizes."""
     sanitizer = shutil.which("compute-sanitizer") or pytest.skip("compute-sanitizer is not installed")
@@ -105,7 +135,10 @@ def test_the_sanitizer_is_clean_on_exact_buffers(lab, tmp_path):
         Problem(name, rows, 512) for name in ("q4_0", "q8_0", "q4_K", "q6_K", "iq4_xs") for rows in (4097, 51865)
     ]
     problems.append(Problem("q4_K", 4097, 512, glu="SWIGLU", operands=("gate", "bias", "gate_bias")))
-    outcomes, report = checked(lab, tmp_path, cases(lab, problems))
+    pairs = cases(lab, problems)
+    if STAGED.name in lab.space.solvers:
+        pairs += cases(lab, [Problem("q4_K", rows, 512) for rows in (4097, 51865)], STAGED)
+    outcomes, report = checked(lab, tmp_path, pairs)
     assert (outcomes, "ERROR SUMMARY: 0 errors" in report) == ({Outcome.OK}, True), report
 
 

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -39,6 +39,8 @@ class Solver:
     own_unit: bool = False
     """Whether each kernel needs a translation unit to itself."""
     half_inputs: bool = False
+    extras: Mapping[str, Sequence[int]] = field(default_factory=dict)
+    """Parameters that are tuned inside the model. 0 switches one off, and a config then leaves it out."""
 
     def files(self) -> list[Path]:
         """The header, and those beside it that it or the template includes."""
@@ -54,12 +56,13 @@ class Solver:
 
     def config(self, values: Mapping[str, int]) -> Config:
         """Raises ValueError unless `values` gives each parameter a value from its domain."""
-        if set(values) != set(self.domain):
+        if set(values) - set(self.extras) != set(self.domain):
             raise ValueError(f"{self.name} takes exactly these parameters: {', '.join(self.domain)}")
-        for name, allowed in self.domain.items():
+        named = {**self.domain, **{name: allowed for name, allowed in self.extras.items() if values.get(name, 0) != 0}}
+        for name, allowed in named.items():
             if values[name] not in allowed:
                 raise ValueError(f"{self.name} has no {name}={values[name]}")
-        return tuple((name, int(values[name])) for name in self.domain)
+        return tuple((name, int(values[name])) for name in named)
 
     def serves(self, problem: Problem, tree: Tree) -> bool:
         return self.applies(problem, tree) and (not self.specialised or problem.type in tree.mmvq_types)
@@ -122,6 +125,16 @@ MMVQ = Solver(
         "routed": p.experts > 0,
         "columns": p.batch_max if p.batch_max > 1 and not p.experts else 0,
     },
+    extras={"look_ahead": range(257)},
+)
+
+STAGED = replace(
+    MMVQ,
+    name="staged",
+    domain={name: allowed for name, allowed in MMVQ.domain.items() if name != "split_k"}
+    | {"blocks_per_cu": range(1, 33), "stages": range(1, 17)},
+    applies=lambda p, tree: p.batch_max == 1,
+    extras={**MMVQ.extras, "evict_first": (0, 1)},
 )
 
 MMQ = Solver(
@@ -163,7 +176,7 @@ FAMILY = Solver(
     ),
 )
 
-GPU_SOLVERS = MMVQ, MMQ, BLAS, FAMILY
+GPU_SOLVERS = MMVQ, STAGED, MMQ, BLAS, FAMILY
 
 ROWS = Solver(
     name="rows",

@@ -67,6 +67,15 @@ __device__ __forceinline__ void prefetch([[maybe_unused]] const char * buffer, [
 #endif
 }
 
+// For more dynamic shared memory than a block gets unasked. AMD GPUs need no asking.
+template <typename Kernel> int allow_shared_bytes([[maybe_unused]] Kernel * kernel, [[maybe_unused]] size_t bytes) {
+#ifdef GGML_USE_HIP
+    return 0;
+#else
+    return cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, int(bytes));
+#endif
+}
+
 template <typename... Args>
 int launch(const tuner_gpu & gpu, void (*kernel)(Args...), dim3 grid, int threads, size_t shared_bytes, Args... args) {
     const auto stream = static_cast<cudaStream_t>(gpu.stream);

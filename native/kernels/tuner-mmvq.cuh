@@ -2,14 +2,24 @@
 //
 // A block of `nwarps` warps is cut into row groups of `threads_per_row` threads. Each group sums
 // `rows_per_thread` rows, and the block's rows make one tile. A dense batch is summed in one pass over the weights;
-// with experts, each slot has its own blocks. docs/search-spaces.md lists the parameters.
+// with experts, each slot has its own blocks. With `stages`, whole tiles reach shared memory ahead of their turn and
+// are summed from there. docs/search-spaces.md lists the parameters.
 #pragma once
 
 #include "tuner-epilogue.cuh"
+#include "tuner-look-ahead.cuh"
 #include "tuner-quantize.cuh"
+#include "tuner-stages.cuh"
 #include "tuner-wide.cuh"
 
+#include <type_traits>
+
 namespace tuner {
+
+// For the parameters that a config leaves out.
+struct mmvq_defaults {
+    static constexpr int split_k = 1, stages = 0, evict_first = 0, look_ahead = 0;
+};
 
 struct mmvq_args {
     const char * matrices[2];  // weights, gate
@@ -22,6 +32,7 @@ struct mmvq_args {
     routing      route;
     const char * shared_matrices[2];
     float *      shared_output;
+    look_ahead   ahead;
 };
 
 template <typename C> struct mmvq_shape {
@@ -40,6 +51,7 @@ template <typename C> struct mmvq_shape {
 
     static_assert(C::columns == 1 || !(C::gated || C::routed), "only a plain dense product takes several columns");
     static_assert(C::split_k == 1 || (C::columns == 1 && !C::routed), "k is only split for one dense column");
+    static_assert(C::stages == 0 || (C::split_k == 1 && C::blocks_per_cu > 0), "a stage holds whole rows, and is reused");
     static_assert(threads % C::threads_per_row == 0, "row groups must fill the block");
     static_assert((C::threads_per_row & (C::threads_per_row - 1)) == 0, "threads_per_row must be a power of two");
     static_assert(C::rows_per_thread <= C::threads_per_row, "each row needs a thread to write it");
@@ -62,6 +74,26 @@ template <typename C> __device__ __forceinline__ void prefetch_tile(const mmvq_a
     }
 }
 
+template <typename C> __host__ __device__ int64_t tile_bytes(int blocks_per_row) {
+    return int64_t(mmvq_shape<C>::tile_rows) * blocks_per_row * C::block_bytes;
+}
+
+// Has the block's tile number `step` copied into its stage, the weights and then the gate.
+template <typename C, typename Ring> __device__ __forceinline__ void stage_tile(const mmvq_args & a, Ring & ring, int step) {
+    using S             = mmvq_shape<C>;
+    const int64_t tile  = blockIdx.x + int64_t(step) * gridDim.x;
+    const int64_t rows  = a.rows - tile * S::tile_rows;
+    const int     whole = tile_bytes<C>(a.blocks_per_row);
+    if (threadIdx.x == 0 && rows > 0) {
+        const int bytes = rows < S::tile_rows ? int(rows) * a.blocks_per_row * C::block_bytes : whole;
+        ring.expect(step, S::matrices * bytes);
+#pragma unroll
+        for (int m = 0; m < S::matrices; ++m) {
+            ring.template copy<C::evict_first>(step, m * whole, a.matrices[m] + tile * whole, bytes);
+        }
+    }
+}
+
 template <typename C> __device__ __forceinline__ float dot_part(const void * block, const block_q8_1 * input, unsigned part) {
     using at_once = wide<C::type, mmvq_shape<C>::threads_per_block>;
     if constexpr (at_once::exists) {
@@ -76,16 +108,17 @@ template <typename C> __device__ __forceinline__ float dot_part(const void * blo
     }
 }
 
-// This thread's share of its rows, over `blocks` weight blocks from `first_block` on.
+// This thread's share of its rows, over `blocks` weight blocks from `first_block` on. The matrices have `rows` rows.
 template <typename C, int M, int R>
-__device__ __forceinline__ void sum_rows(const mmvq_args & a, const block_q8_1 * input, int first_row, int first_block,
-                                         int blocks, float (&sums)[M][R]) {
-    using S = mmvq_shape<C>;
-    int64_t offsets[R];
+__device__ __forceinline__ void sum_rows(const char * const (&matrices)[2], int rows, int blocks_per_row, const block_q8_1 * input,
+                                         int first_row, int first_block, int blocks, float (&sums)[M][R]) {
+    using S      = mmvq_shape<C>;
+    using offset = std::conditional_t<C::stages == 0, int64_t, int>;
+    offset offsets[R];
 #pragma unroll
     for (int r = 0; r < R; ++r) {
         // Rows past the end read the last one again, and are never written.
-        offsets[r] = (int64_t(min(first_row + r, a.rows - 1)) * a.blocks_per_row + first_block) * C::block_bytes;
+        offsets[r] = (offset(min(first_row + r, rows - 1)) * blocks_per_row + first_block) * C::block_bytes;
     }
     const unsigned lane  = threadIdx.x % C::threads_per_row;
     const unsigned items = blocks * S::threads_per_block;
@@ -100,7 +133,7 @@ __device__ __forceinline__ void sum_rows(const mmvq_args & a, const block_q8_1 *
         for (int m = 0; m < M; ++m) {
 #pragma unroll
             for (int r = 0; r < R; ++r) {
-                sums[m][r] += dot_part<C>(a.matrices[C::gated ? m : 0] + offsets[r] + block * C::block_bytes,
+                sums[m][r] += dot_part<C>(matrices[C::gated ? m : 0] + offsets[r] + block * C::block_bytes,
                                           input + (block + (C::gated ? 0 : m * blocks)) * S::input_blocks, part);
             }
         }
@@ -170,9 +203,25 @@ template <typename C> static __global__ void __launch_bounds__(mmvq_shape<C>::th
         wait_for_previous_kernel();
         expert = enter_slot<C>(a);
     }
+    // The stages, and behind them the quantized input.
+    extern __shared__ int4 dynamic[];
+    const int              stage_bytes = C::stages ? S::matrices * tile_bytes<C>(a.blocks_per_row) : 0;
+    stage_ring<C::stages>  ring(reinterpret_cast<char *>(dynamic), stage_bytes);
+    if constexpr (C::stages > 0) {
+#pragma unroll
+        for (int step = 0; step < C::stages; ++step) {
+            stage_tile<C>(a, ring, step);
+        }
+    }
 #pragma unroll
     for (int ahead = 0; ahead < C::prefetch; ++ahead) {
-        prefetch_tile<C>(a, blockIdx.x + ahead * gridDim.x);
+        prefetch_tile<C>(a, blockIdx.x + (C::stages + ahead) * gridDim.x);
+    }
+    // A block turns to the weights of later matmuls now if it has asked for all of its own, and otherwise as it ends.
+    constexpr int reach         = C::stages + C::prefetch > 0 ? C::stages + C::prefetch : 1;
+    const auto    asked_for_all = [&] { return int64_t(blockIdx.x + reach * gridDim.x) * S::tile_rows >= a.rows; };
+    if (C::look_ahead > 0 && asked_for_all()) {
+        a.ahead.request<S::threads>();
     }
     if constexpr (!C::routed) {
         wait_for_previous_kernel();
@@ -187,20 +236,19 @@ template <typename C> static __global__ void __launch_bounds__(mmvq_shape<C>::th
 
     const block_q8_1 * input;
     if constexpr (C::inline_quantize) {
-        extern __shared__ int4 quantized[];
-        quantize<S::threads, 2>(static_cast<const float *>(a.input) + first_block * S::block_values,
-                                reinterpret_cast<block_q8_1 *>(quantized), C::columns * blocks * S::block_values);
+        const auto quantized = reinterpret_cast<block_q8_1 *>(dynamic + C::stages * stage_bytes / sizeof(int4));
+        quantize<S::threads, 2>(static_cast<const float *>(a.input) + first_block * S::block_values, quantized,
+                                C::columns * blocks * S::block_values);
         __syncthreads();
-        input = reinterpret_cast<const block_q8_1 *>(quantized);
+        input = quantized;
     } else {
         input = static_cast<const block_q8_1 *>(a.input) + first_block * S::input_blocks;
     }
 
     const int lane = threadIdx.x % C::threads_per_row;
-    int       turn = 0;
-    for (int tile = blockIdx.x; tile * S::tile_rows < a.rows; tile += gridDim.x, turn ^= 1) {
+    for (int tile = blockIdx.x, step = 0; tile * S::tile_rows < a.rows; tile += gridDim.x, ++step) {
         if constexpr (C::prefetch > 0 && C::blocks_per_cu > 0) {
-            prefetch_tile<C>(a, tile + C::prefetch * gridDim.x);
+            prefetch_tile<C>(a, tile + reach * gridDim.x);
         }
         const int  first_row = tile * S::tile_rows + threadIdx.x / C::threads_per_row * C::rows_per_thread;
         const int  row       = first_row + lane;
@@ -212,8 +260,22 @@ template <typename C> static __global__ void __launch_bounds__(mmvq_shape<C>::th
         }
         float sums[S::sums][C::rows_per_thread] = {};
         float total[S::sums]                    = {};
-        sum_rows<C>(a, input, first_row, first_block, blocks, sums);
-        reduce_rows<C>(sums, turn, total);
+        if constexpr (C::stages > 0) {
+            const char * const staged      = ring.wait(step);
+            const char * const matrices[2] = { staged, staged + stage_bytes / S::matrices };
+            const int          before      = tile * S::tile_rows;
+            sum_rows<C>(matrices, a.rows - before, a.blocks_per_row, input, first_row - before, 0, blocks, sums);
+        } else {
+            sum_rows<C>(a.matrices, a.rows, a.blocks_per_row, input, first_row, first_block, blocks, sums);
+        }
+        reduce_rows<C>(sums, step % 2, total);
+        if constexpr (C::stages > 0) {
+            // Every thread must have left the stage. Where warps share a row, reduce_rows has seen to that.
+            if constexpr (S::warps_per_row == 1) {
+                __syncthreads();
+            }
+            stage_tile<C>(a, ring, step + C::stages);
+        }
 
         if (writes) {
             if constexpr (C::columns > 1) {
@@ -233,6 +295,9 @@ template <typename C> static __global__ void __launch_bounds__(mmvq_shape<C>::th
         if constexpr (C::blocks_per_cu == 0) {
             break;
         }
+    }
+    if (C::look_ahead > 0 && !asked_for_all()) {
+        a.ahead.request<S::threads>();
     }
 }
 
@@ -260,14 +325,23 @@ template <bool gated> static __global__ void __launch_bounds__(join_threads) joi
 template <typename C> struct mmvq {
     using S = mmvq_shape<C>;
 
-    // Every device grants a block 48 KiB without opting in; the rest is left for reduce_rows.
-    static constexpr size_t max_shared_input = 40 * 1024;
-    static constexpr int    max_extent       = 1 << 26;
-    static constexpr int    max_slots        = 1024;
+    static constexpr int max_extent = 1 << 26;
+    static constexpr int max_slots  = 1024;
 
-    static size_t shared_input_bytes(const tuner_problem & p) {
+    // Every device grants a block 48 KiB without opting in. Some is left for reduce_rows.
+    static size_t max_dynamic_bytes(const tuner_gpu & gpu) { return (C::stages ? gpu.shared_bytes : 48 * 1024) - 8 * 1024; }
+
+    static size_t dynamic_bytes(const tuner_problem & p) {
         const int64_t blocks = divide_up<int64_t>(p.k / S::block_values, C::split_k);
-        return C::inline_quantize ? C::columns * blocks * S::input_blocks * sizeof(block_q8_1) : 0;
+        return C::stages * S::matrices * tile_bytes<C>(int(blocks)) +
+               (C::inline_quantize ? C::columns * blocks * S::input_blocks * sizeof(block_q8_1) : 0);
+    }
+
+    // The copy engine came with dependent launch, and moves whole 16-byte units. The first copies do not wait for the
+    // kernel ahead.
+    static bool can_stage(const tuner_call & call) {
+        return call.gpu.dependent_launch && call.gpu.constant_weights && S::tile_rows * call.row_bytes % 16 == 0 &&
+               call.problem.rows * call.row_bytes % 16 == 0;
     }
 
     // A block that quantizes for itself may read the input after another has written its rows over it.
@@ -290,7 +364,7 @@ template <typename C> struct mmvq {
                                             : p.batch_max == C::columns && (C::columns == 1 || p.operands == 0);
         if (!batch_fits || (p.experts != 0) != C::routed || (call->gate != nullptr) != C::gated ||
             glu_named(p.glu) == glu::unknown || call->gpu.warp_size != C::warp_size || p.rows > max_extent ||
-            p.k > max_extent || shared_input_bytes(p) > max_shared_input) {
+            p.k > max_extent || dynamic_bytes(p) > max_dynamic_bytes(call->gpu) || (C::stages && !can_stage(*call))) {
             return TUNER_DECLINE;
         }
         return input_bytes(*call) + (C::split_k > 1 ? C::split_k * S::matrices * p.rows * sizeof(float) : 0);
@@ -310,6 +384,7 @@ template <typename C> struct mmvq {
             routing::of(*call),
             { static_cast<const char *>(call->shared_weights), static_cast<const char *>(call->shared_gate) },
             call->shared_output,
+            look_ahead::of(gpu, int64_t(C::look_ahead) << 20),
         };
         const int values = k * int(tuner_input_columns(&call->problem));
         const int slots  = C::routed ? a.route.slots + (call->shared_output ? int(call->problem.batch_max) : 0) : 1;
@@ -327,9 +402,12 @@ template <typename C> struct mmvq {
         if constexpr (C::blocks_per_cu > 0) {
             blocks = std::min(blocks, divide_up(C::blocks_per_cu * gpu.multiprocessors, C::split_k * slots));
         }
+        if (!error && C::stages) {
+            error = allow_shared_bytes(tuned_mul_mat_vec_q<C>, max_dynamic_bytes(gpu));
+        }
         if (!error) {
             error = tuner::launch(gpu, tuned_mul_mat_vec_q<C>, dim3(blocks, C::split_k, slots), S::threads,
-                                  shared_input_bytes(call->problem), a);
+                                  dynamic_bytes(call->problem), a);
         }
         if (!error && C::split_k > 1) {
             error = tuner::launch(gpu, join_splits<C::gated>, divide_up(rows, join_threads), join_threads, 0, a,

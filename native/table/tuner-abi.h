@@ -40,6 +40,11 @@ struct tuner_problem {
 
 enum tuner_family { TUNER_FAMILY_MMVQ, TUNER_FAMILY_MMQ_FEW, TUNER_FAMILY_MMQ };
 
+struct tuner_span {
+    const char * data;
+    int64_t      bytes;
+};
+
 // Upstream's routines, for the call that `context` stands for. They run on its stream.
 struct tuner_services {
     // The next `values` weights from `from` on, as float16.
@@ -51,6 +56,8 @@ struct tuner_services {
     void (*prepare_mmq)(void * context, int tile_width, void * input, int32_t * input_order, int32_t * output_order, void * tiles);
     bool (*family_serves)(void * context, int family);
     void (*family_run)(void * context, int family);
+    // The weights of the dense matmuls that follow this one in the graph, in order. Gives how many, up to `most`.
+    int (*upcoming_weights)(void * context, struct tuner_span * spans, int most);
 };
 
 struct tuner_gpu {
@@ -60,6 +67,7 @@ struct tuner_gpu {
     int    warp_size;
     size_t shared_bytes;      // the most that a block may opt in to
     bool   dependent_launch;  // a kernel may start before the one ahead of it has finished
+    bool   constant_weights;  // no kernel of this graph writes them
     void * context;
     const struct tuner_services * upstream;
 };

@@ -12,6 +12,8 @@ bool ggml_tuner_gpu_graphs_stale(const void *) {
     return false;
 }
 
+void ggml_tuner_gpu_graph_begins(ggml_cgraph *) {}
+
 #else
 
 #include "common.cuh"
@@ -164,8 +166,8 @@ bool ggml_tuner_gpu_matmul(ggml_backend_cuda_context & context, const ggml_tenso
     const auto & info  = ggml_cuda_info().devices[context.device];
     tuner_frame  frame = { context, weights, input, ids, output, call.problem };
     call.target        = target(context.device);
-    call.gpu           = { context.stream(),          info.cc, info.nsm,          info.warp_size, info.smpbo,
-                           dependent_launch(info.cc), &frame,  &upstream_services };
+    call.gpu           = { context.stream(), info.cc, info.nsm, info.warp_size, info.smpbo, dependent_launch(info.cc),
+                           weights->op == GGML_OP_NONE, &frame, &upstream_services };
 
     const tuner_choice choice = ggml_tuner_choose(&call, weights->name);
     if (!choice.kernel) {
@@ -180,6 +182,10 @@ bool ggml_tuner_gpu_matmul(ggml_backend_cuda_context & context, const ggml_tenso
 
 bool ggml_tuner_gpu_graphs_stale(const void * context) {
     return ggml_tuner_table_changed(context);
+}
+
+void ggml_tuner_gpu_graph_begins(ggml_cgraph * graph) {
+    walk = { graph, 0 };
 }
 
 #include "../ggml-tuner/tuner-entries-gpu.cuh"

@@ -3,6 +3,7 @@
 
 struct ggml_backend_cuda_context;
 struct ggml_cuda_mm_fusion_args_host;
+struct ggml_cgraph;
 struct ggml_tensor;
 
 // True if a tuned kernel has been launched for `output`.
@@ -10,3 +11,6 @@ bool ggml_tuner_gpu_matmul(ggml_backend_cuda_context & context, const ggml_tenso
                            const ggml_tensor * ids, ggml_tensor * output, const ggml_cuda_mm_fusion_args_host * fusion);
 
 bool ggml_tuner_gpu_graphs_stale(const void * context);
+
+// The matmuls that this thread sends from now on are nodes of `graph`.
+void ggml_tuner_gpu_graph_begins(ggml_cgraph * graph);

@@ -5,7 +5,8 @@
 #include "../ggml-cuda/mmq.cuh"
 #include "../ggml-cuda/mmvq.cuh"
 #include "../ggml-cuda/quantize.cuh"
-#include "tuner-abi.h"
+#include "ggml-backend-impl.h"
+#include "tuner-describe.h"
 #include "tuner-upstream.h"
 
 #if TUNER_HAS_MMQ_FEW
@@ -123,6 +124,39 @@ void family_run(void * context, int family) {
     }
 }
 
-const tuner_services upstream_services = { dequantize, gemm, prepare_mmq, family_serves, family_run };
+// The graph that is being sent to the device, and how far into it the calls have been followed.
+thread_local struct {
+    ggml_cgraph * graph;
+    int           node;
+} walk;
+
+int upcoming_weights(void * context, tuner_span * spans, int most) {
+    constexpr int       horizon = 256;
+    const tuner_frame & f       = frame_of(context);
+    const int           nodes   = walk.graph ? ggml_graph_n_nodes(walk.graph) : 0;
+    int                 at      = walk.node;
+    while (at < nodes && ggml_graph_node(walk.graph, at) != f.output) {
+        ++at;
+    }
+    walk.node = at < nodes ? at : 0;
+
+    int found = 0;
+    for (int i = at + 1; i < std::min(nodes, at + horizon) && found < most; ++i) {
+        const ggml_tensor * node    = ggml_graph_node(walk.graph, i);
+        const ggml_tensor * weights = node->src[0];
+        if (node->op != GGML_OP_MUL_MAT || weights->op != GGML_OP_NONE || !weights->buffer ||
+            weights->buffer->buft != f.weights->buffer->buft || !tuner_is_plain(weights)) {
+            continue;
+        }
+        // A problem is timed on copies of its weights under one name, and must find each of them cold.
+        if (strcmp(weights->name, f.weights->name) == 0) {
+            return 0;
+        }
+        spans[found++] = { static_cast<const char *>(weights->data), int64_t(ggml_nbytes(weights)) };
+    }
+    return found;
+}
+
+const tuner_services upstream_services = { dequantize, gemm, prepare_mmq, family_serves, family_run, upcoming_weights };
 
 }  // namespace

@@ -1,7 +1,9 @@
 """Orders each problem's fastest configs by their time inside the model, where neighbouring kernels have their say."""
 
+import itertools
 import statistics
 import time
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -10,6 +12,7 @@ from tuner import progress
 from tuner.lab import Lab
 from tuner.problem import Problem
 from tuner.records import Measurement, Trial
+from tuner.search import variants
 from tuner.served import Stepper
 from tuner.worker.table import Loadable
 from tuner.workload import test_name
@@ -29,17 +32,13 @@ class Finalist:
 
 
 def rank(
-    lab: Lab, stepper: Stepper, passed: Mapping[Problem, Sequence[Trial]], until: float | None
+    lab: Lab, stepper: Stepper, passed: Mapping[Problem, Sequence[Trial]], until: float | None, counts: Counter[str]
 ) -> dict[Problem, list[Finalist]]:
     """One problem at a time, with the others' leaders in place. A slow model gets fewer finalists, not more time."""
     timings = _SECONDS / (stepper.seconds * _STEPS) / _SWEEPS / max(len(passed), 1)
     field = min(int(timings) - (1 + _CHALLENGERS) * _PLAY_OFF_ROUNDS, _MAX_FINALISTS)
-    trials = [trial for found in passed.values() for trial in found[: max(field, _CHALLENGERS)]]
-    loadables = lab.loadables([lab.kernel(trial.problem, trial.solver, trial.config) for trial in trials])
-    ranking: dict[Problem, list[Finalist]] = {}
-    for trial, loadable in zip(trials, loadables, strict=True):
-        ranking.setdefault(trial.problem, []).append(Finalist(trial, loadable))
-    contested = [problem for problem, finalists in ranking.items() if len(finalists) > 1 and field > 1] * _SWEEPS
+    ranking = _finalists(lab, [trial for found in passed.values() for trial in _field(found, max(field, _CHALLENGERS))])
+    contested = [problem for problem, finalists in ranking.items() if len(finalists) > 1 and field > 1]
     if not contested:
         return ranking
 
@@ -47,24 +46,51 @@ def rank(
         leaders = {other: found[0].loadable for other, found in ranking.items()}
         return stepper.time_in_turn([leaders | {problem: finalist.loadable} for finalist in finalists], _STEPS, rounds)
 
-    def contest(problem: Problem) -> list[Finalist]:
-        leader, *rest = ranking[problem]
+    def contest(problem: Problem, rest: Sequence[Finalist]) -> list[Finalist]:
+        leader = ranking[problem][0]
         heats = sorted(zip(times(problem, rest, 1), rest, strict=True), key=lambda heat: heat[0])
         challengers = [finalist for _, finalist in heats[:_CHALLENGERS]]
         to_beat, *others = times(problem, [leader, *challengers], _PLAY_OFF_ROUNDS)
         # Where the model's noise hides the difference, the order from the search stands.
         best, own = min(zip(challengers, others, strict=True), key=lambda pair: statistics.median(pair[1]))
-        winner = best if all(mine < theirs for mine, theirs in zip(own, to_beat, strict=True)) else leader
-        return [winner, *(finalist for finalist in ranking[problem] if finalist is not winner)]
+        if any(mine >= theirs for mine, theirs in zip(own, to_beat, strict=True)):
+            return ranking[problem]
+        gain = statistics.median(to_beat) / statistics.median(own) - 1
+        lab.decide(problem, f"{best.loadable.name} takes the lead", f"the model is {gain:.1%} faster with it")
+        return [best, *(finalist for finalist in ranking[problem] if finalist is not best)]
 
-    with progress.task(f"Timing the finalists in the model ({test_name(stepper.batch)})") as update:
-        for step, problem in enumerate(contested):
-            if until is not None and time.monotonic() > until:
-                break
-            order = lab.guarded(partial(contest, problem))
-            if isinstance(order, Measurement):
-                # Any of the table's kernels may be at fault. The check of the whole model finds out which.
-                break
-            ranking[problem] = order
-            update((step + 1) / len(contested))
+    def in_time() -> bool:
+        return until is None or time.monotonic() < until
+
+    def sweep(title: str, entrants: Mapping[Problem, Sequence[Finalist]]) -> bool:
+        with progress.task(f"Timing {title} in the model ({test_name(stepper.batch)})") as update:
+            for step, (problem, rest) in enumerate(entrants.items()):
+                # Any kernel of the table may take the worker down. The check of the whole model finds out which.
+                if not in_time() or isinstance(order := lab.guarded(partial(contest, problem, rest)), Measurement):
+                    return False
+                ranking[problem] = order
+                update((step + 1) / len(entrants))
+        return in_time()
+
+    if sweep("the finalists", {problem: ranking[problem][1:] for problem in contested}):
+        varied = _finalists(lab, variants.tried(lab, [ranking[problem][0].trial for problem in contested], counts))
+        for problem, more in varied.items():
+            ranking[problem] += more
+        if not varied or sweep("the leaders' variants", varied):
+            sweep("the finalists again", {problem: ranking[problem][1:] for problem in contested})
     return ranking
+
+
+def _field(trials: Sequence[Trial], size: int) -> list[Trial]:
+    """The solvers take turns to fill it, since neighbours may favour one over another. The order stays."""
+    turns = {trial.solver: itertools.count() for trial in trials}
+    places = [next(turns[trial.solver]) for trial in trials]
+    return [trials[at] for at in sorted(sorted(range(len(trials)), key=places.__getitem__)[:size])]
+
+
+def _finalists(lab: Lab, trials: Sequence[Trial]) -> dict[Problem, list[Finalist]]:
+    loadables = lab.loadables([lab.kernel(trial.problem, trial.solver, trial.config) for trial in trials])
+    found: dict[Problem, list[Finalist]] = {}
+    for trial, loadable in zip(trials, loadables, strict=True):
+        found.setdefault(trial.problem, []).append(Finalist(trial, loadable))
+    return found

@@ -36,7 +36,8 @@ def apply(lab: Lab, workload: Workload, findings: Findings, min_gain: float, unt
     ranking: dict[Problem, list[finalists.Finalist]] = {}
     for stepper in steppers:
         problems = [job.problem for job in searched if job.problem.batch_max == stepper.batch]
-        ranking |= finalists.rank(lab, stepper, {p: _promising(findings.passed[p], min_gain) for p in problems}, until)
+        promising = {problem: _promising(findings.passed[problem], min_gain) for problem in problems}
+        ranking |= finalists.rank(lab, stepper, promising, until, findings.counts)
     proposed = dict(earlier)
     for job, record in zip(searched, alone.decide(lab, searched, ranking, min_gain), strict=True):
         if record.tuned or not (job.problem in earlier and earlier[job.problem].tuned):

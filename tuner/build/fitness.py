@@ -3,18 +3,15 @@
 import dataclasses
 import math
 
-import gguf
-
 from profiler import occupancy
 from profiler.resources import Resources
+from tuner.model import sizes
 from tuner.problem import Problem
 from tuner.search.space import Architecture
-from tuner.solvers import MMQ, MMVQ, Kernel
+from tuner.solvers import MMQ, MMVQ, STAGED, Kernel
 
 # A q8_1 block.
 _INPUT_BLOCK_VALUES, _INPUT_BLOCK_BYTES = 32, 36
-# A type that the gguf package does not know counts with the largest size, which can only round up.
-_BLOCK_SIZES = {kind.name: size for kind, (size, _) in gguf.GGML_QUANT_SIZES.items()}
 
 
 def assess(
@@ -22,16 +19,21 @@ def assess(
 ) -> tuple[Resources, str | None]:
     """What the kernel needs on this problem, and why it must not reach the device, if it must not."""
     unfit = f"it spills {resources.scratch_bytes} bytes per thread" if resources.scratch_bytes else None
-    if kernel.solver not in (MMVQ, MMQ):
+    if kernel.solver not in (MMVQ, STAGED, MMQ):
         return resources, unfit
 
     waves, limits = dict(kernel.config)["nwarps"], architecture.limits
-    shared = resources.shared_bytes + (_dynamic_shared_bytes(kernel, problem) if kernel.solver is MMVQ else 0)
+    shared = resources.shared_bytes
+    if kernel.solver is not MMQ:
+        shared += _dynamic_shared_bytes(kernel, problem, architecture.warp_size)
     needs = dataclasses.replace(resources, shared_bytes=shared, waves_per_simd=None)
     if (threads := waves * architecture.warp_size) > occupancy.MAX_BLOCK_THREADS:
         return needs, f"it cannot launch: {threads} threads are more than a block can have"
     if not limits:
         return needs, unfit
+    if kernel.solver is STAGED:
+        # It opts in to all that a unit has.
+        limits = dataclasses.replace(limits, block_shared_kb=limits.shared_kb)
     needs = dataclasses.replace(
         needs,
         waves_per_simd=occupancy.waves_per_simd(needs, waves, limits),
@@ -43,8 +45,10 @@ def assess(
     return needs, unfit
 
 
-def _dynamic_shared_bytes(kernel: Kernel, problem: Problem) -> int:
-    """What the launch asks for, which no compiler sees. It mirrors shared_input_bytes in tuner-mmvq.cuh."""
-    config, block_size = dict(kernel.config), _BLOCK_SIZES.get(problem.type.upper(), gguf.QK_K)
-    values = math.ceil(problem.k / block_size / config["split_k"]) * block_size * (kernel.trait("columns") or 1)
-    return config["inline_quantize"] * values // _INPUT_BLOCK_VALUES * _INPUT_BLOCK_BYTES
+def _dynamic_shared_bytes(kernel: Kernel, problem: Problem, warp_size: int) -> int:
+    """What the launch asks for, which no compiler sees. It mirrors dynamic_bytes in tuner-mmvq.cuh."""
+    config, block = dict(kernel.config), sizes.block_values(problem)
+    values = math.ceil(problem.k / block / config.get("split_k", 1)) * block * (kernel.trait("columns") or 1)
+    tile_rows = config["nwarps"] * warp_size // config["threads_per_row"] * config["rows_per_thread"]
+    stages = config.get("stages", 0) * (1 + problem.gated) * tile_rows * sizes.row_bytes(problem)
+    return stages + config["inline_quantize"] * values // _INPUT_BLOCK_VALUES * _INPUT_BLOCK_BYTES

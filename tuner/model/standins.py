@@ -63,10 +63,13 @@ class StandIn:
                 yield f"blk.{layer}.{name}.weight", (*shape, *more), self.mix(role, layer, self.layers)
 
 
-def _q4_k_m(role: str, layer: int, layers: int) -> Type:
-    eighth = layers // 8
-    more_bits = layer < eighth or layer >= 7 * layers // 8 or (layer - eighth) % 3 == 2
-    return Type.Q6_K if role == "output" or (role in ("attn_v", "ffn_down") and more_bits) else Type.Q4_K
+def _medium(usual: Type) -> Mix:
+    def mix(role: str, layer: int, layers: int) -> Type:
+        eighth = layers // 8
+        more_bits = layer < eighth or layer >= 7 * layers // 8 or (layer - eighth) % 3 == 2
+        return Type.Q6_K if role == "output" or (role in ("attn_v", "ffn_down") and more_bits) else usual
+
+    return mix
 
 
 def _by_role(usual: Type, **others: Type) -> Mix:
@@ -74,12 +77,16 @@ def _by_role(usual: Type, **others: Type) -> Mix:
 
 
 STAND_INS = {
-    "llama3-8b-q4_k_m": StandIn(32, 4096, 14336, 32, 8, 128256, 8192, _q4_k_m),
+    "llama3-8b-q4_k_m": StandIn(32, 4096, 14336, 32, 8, 128256, 8192, _medium(Type.Q4_K)),
     "llama2-7b-q4_0": StandIn(32, 4096, 11008, 32, 32, 32000, 4096, _by_role(Type.Q4_0, output=Type.Q6_K)),
     "llama3.2-3b-iq4_xs": StandIn(
         28, 3072, 8192, 24, 8, 128256, 131072, _by_role(Type.IQ4_XS, output=Type.Q6_K), tied=True
     ),
-    "qwen3-30b-a3b-q4_k_m": StandIn(48, 2048, 768, 32, 4, 151936, 40960, _q4_k_m, experts=128, experts_used=8),
+    "mistral-nemo-12b-q5_k_m": StandIn(40, 5120, 14336, 32, 8, 131072, 131072, _medium(Type.Q5_K)),
+    "llama3.2-1b-q8_0": StandIn(16, 2048, 8192, 32, 8, 128256, 131072, _by_role(Type.Q8_0), tied=True, head_size=64),
+    "qwen3-30b-a3b-q4_k_m": StandIn(
+        48, 2048, 768, 32, 4, 151936, 40960, _medium(Type.Q4_K), experts=128, experts_used=8
+    ),
     "tiny-moe": StandIn(
         2,
         512,

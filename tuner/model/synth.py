@@ -22,6 +22,7 @@ _FACTORS = {
     Type.Q8_0: {0: 1.0},
     Type.IQ4_XS: {0: 1.0},
     Type.Q4_K: {0: 1.0, 2: 7.5},
+    Type.Q5_K: {0: 1.0, 2: 15.5},
     Type.Q6_K: {208: 1.0},
 }
 # As in a trained model, each layer changes the residual stream only a little.

@@ -1,5 +1,6 @@
 """Search-space files: what may be tried on which architecture."""
 
+import math
 from collections.abc import Mapping
 from functools import cache
 from pathlib import Path
@@ -11,15 +12,17 @@ from profiler.occupancy import Limits
 from tuner import paths, yaml_file
 from tuner.backends import BACKENDS
 from tuner.errors import InputError, unknown
+from tuner.model import sizes
 from tuner.problem import Problem
 from tuner.search import grid
 from tuner.search.constraint import Constraint
 from tuner.solvers import Solver
 from tuner.source.tree import Tree
 
+_MAX_VARIANTS = 64
 _FACTS = (
     *("rows", "k", "matrices", "batch", "experts", "columns"),
-    *("block_size", "calls_per_block", "warp_size", "compute_units"),
+    *("block_size", "calls_per_block", "row_bytes", "warp_size", "compute_units", "shared_kb"),
 )
 
 
@@ -36,6 +39,7 @@ class SolverSpace(yaml_file.Strict):
     parameters: dict[str, list[int]]
     constraints: list[str] = pydantic.Field(default_factory=list)
     first: list[dict[str, int]] = pydantic.Field(default_factory=list)
+    in_model: dict[str, list[int]] = pydantic.Field(default_factory=dict)
 
 
 class Space(yaml_file.Strict):
@@ -60,7 +64,13 @@ class Space(yaml_file.Strict):
             if missing := [parameter for parameter in known[name].domain if parameter not in space.parameters]:
                 raise ValueError(f"{name} needs values for {', '.join(missing)}")
             lowest = {parameter: values[0] for parameter, values in space.parameters.items()}
-            for config in [*space.first, *({**lowest, p: v} for p, values in space.parameters.items() for v in values)]:
+            for parameter in space.in_model:
+                if parameter not in known[name].extras:
+                    raise ValueError(str(unknown("in_model parameter", parameter, known[name].extras)))
+            if not 0 < math.prod(map(len, space.in_model.values())) <= _MAX_VARIANTS:
+                raise ValueError(f"in_model must give between 1 and {_MAX_VARIANTS} combinations")
+            listed = space.parameters | space.in_model
+            for config in [*space.first, *({**lowest, p: v} for p, values in listed.items() for v in values)]:
                 known[name].config(config)
             for constraint in space.constraints:
                 Constraint(constraint, [*space.parameters, *_FACTS])
@@ -83,7 +93,9 @@ class Space(yaml_file.Strict):
         block = (weights.block_size, weights.calls_per_block) if weights else (1, 1)
         columns = -(-problem.slots // max(problem.experts, 1))
         shape = problem.rows, problem.k, 1 + problem.gated, problem.batch_max, problem.experts, columns
-        values = *shape, *block, self.architectures[arch].warp_size, compute_units
+        limits = self.architectures[arch].limits
+        device = self.architectures[arch].warp_size, compute_units, limits.shared_kb if limits else 0
+        values = *shape, *block, sizes.row_bytes(problem), *device
         space = self.solvers[solver.name]
         parameters = {name: sorted(space.parameters[name]) for name in solver.domain}
         return grid.Grid.constrained(parameters, space.constraints, dict(zip(_FACTS, values, strict=True)))
