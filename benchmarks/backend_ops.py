@@ -22,6 +22,7 @@ CASES = {
     "mul_mat": ("MUL_MAT,MUL_MAT_ADD,MUL_MAT_FUSION", r"(?!.*(bs|nr|batch_dims)=\[(?!1,1\]))(?!.*use_id=1)"),
     "mul_mat_id": ("MUL_MAT_ID,MUL_MAT_ID_FUSION,MUL_MAT_ID_SHARED,MUL_MAT_FUSION", r"(?!.*use_id=0)"),
 }
+VECTOR = "mmvq", "staged"
 ONE_TOKEN = r"(?=.*(glu_op=\w+,m=1,|,n=1,))"
 
 
@@ -30,9 +31,9 @@ def turns(accepted: list[dict[str, Any]]) -> Iterator[tuple[int, str, str]]:
     for op, type_name in sorted({(problem["op"], problem["type"]) for problem in accepted}):
         group = [problem for problem in accepted if (problem["op"], problem["type"]) == (op, type_name)]
         # mmvq's kernels with and without a gate never serve the same case, nor do its dense ones serve a batch.
-        vectors = {(p["kernel"], "gate" in p["operands"], p["batch"]) for p in group if p["solver"] == "mmvq"}
+        vectors = {(p["kernel"], "gate" in p["operands"], p["batch"]) for p in group if p["solver"] in VECTOR}
         most = max(Counter(gated for _, gated, _ in vectors).values(), default=0)
-        general = len({p["kernel"] for p in group if p["solver"] != "mmvq"})
+        general = len({p["kernel"] for p in group if p["solver"] not in VECTOR})
         one_token_only = op == "mul_mat" and all(batch == 1 for _, _, batch in vectors)
         for turn in range(most + general):
             ops, usable = CASES[op]

@@ -39,6 +39,8 @@ CASES = {
     "8b-ub2048": Case("llama3-8b-q4_k_m", "--ubatch 2048 --batch 2048", "-ub 2048 -p 2048 -n 0"),
     "7b": Case("llama2-7b-q4_0", "--batch 1", "-p 0 -n 128"),
     "3b": Case("llama3.2-3b-iq4_xs", "--batch 1", "-p 0 -n 128"),
+    "12b": Case("mistral-nemo-12b-q5_k_m", "--batch 1", "-p 0 -n 128"),
+    "1b": Case("llama3.2-1b-q8_0", "--batch 1", "-p 0 -n 128"),
     "moe": Case("qwen3-30b-a3b-q4_k_m"),
 }
 
@@ -59,22 +61,25 @@ def in_turn(
     speeds: dict[str, Speeds] = {build: {} for build in builds}
     for turn in range(rounds):
         for build, (binaries, switch) in list(builds.items())[:: -1 if turn % 2 else 1]:
-            command = [str(binaries / "llama-bench"), "-m", str(model), *flags.split(), "-r", "5", "-o", "json"]
+            command = [str(binaries / "llama-bench"), "-m", str(model), *flags.split(), "-r", "3", "-o", "json"]
             env = {**os.environ, **process.library_path([binaries]), **switch}
             for test in json.loads(
                 subprocess.run(command, env=env, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, check=True).stdout
             ):
                 name = f"tg{test['n_gen']}" if test["n_gen"] else f"pp{test['n_prompt']}"
+                name += f" at depth {test['n_depth']}" * bool(test["n_depth"])
                 speeds[build].setdefault(name, []).append(statistics.median(test["samples_ts"]))
     return speeds
 
 
+def ratio_text(own: list[float], unpatched: list[float]) -> str:
+    ratios = [mine / theirs for mine, theirs in zip(own, unpatched, strict=True)]
+    return f"{statistics.median(ratios):.3f}x ({min(ratios):.3f} to {max(ratios):.3f})"
+
+
 def speed_rows(title: str, speeds: dict[str, Speeds]) -> list[str]:
     def over_unpatched(build: str, test: str) -> str:
-        if test not in speeds.get(build, {}):
-            return ""
-        ratios = [own / theirs for own, theirs in zip(speeds[build][test], speeds["unpatched"][test], strict=True)]
-        return f"{statistics.median(ratios):.3f}x ({min(ratios):.3f} to {max(ratios):.3f})"
+        return ratio_text(speeds[build][test], speeds["unpatched"][test]) if test in speeds.get(build, {}) else ""
 
     return [
         f"| {title} | {test} | {statistics.median(unpatched):,.0f} | {statistics.median(speeds['tuned'][test]):,.0f} "
@@ -108,6 +113,8 @@ def main() -> None:
         )
         rows += speed_rows(name, result["llama_bench"])
         if case.untuned:
+            result["deep"] = in_turn(builds, case.stand_in, "-p 0 -n 128 -d 4096", options.rounds)
+            rows += speed_rows(name, result["deep"])
             result["untuned"] = in_turn(builds, case.untuned, "-p 512 -n 128", 3 * options.rounds)
             rows += speed_rows(f"{case.untuned} on the {name} build", result["untuned"])
         (options.out / f"{name}.json").write_text(json.dumps(result, indent=1))
