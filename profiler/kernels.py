@@ -6,14 +6,15 @@ from functools import cache
 MMVQ, MMQ, BLAS, ATTENTION, MOE, ROPE, NORM = "MMVQ", "MMQ", "BLAS", "attention", "MoE", "RoPE", "norm"
 QUANTIZE, ELEMENT_WISE, COPY, OTHER = "quantize", "element-wise", "copy", "other"
 CATEGORIES = (MMVQ, MMQ, BLAS, ATTENTION, MOE, ROPE, NORM, QUANTIZE, ELEMENT_WISE, COPY, OTHER)
+MATMULS = (MMVQ, MMQ, BLAS)
 
 # The first that matches wins. A matmul's helpers count with it, so that a solver gains nothing by moving work there.
 _RULES = (
-    (MMVQ, r"(^|::|tuned_)mul_mat_vec_q(?![a-z])|mul_mat_vec_q\d|dequantize_mul_mat_vec|^tuner::join_splits"),
+    (MMVQ, r"(^|::|tuned_)mul_mat_vec_q(?![a-z])|mul_mat_vec_q\d|dequantize_mul_mat_vec|\btuner::join_splits"),
     (MMQ, r"(^|::)mul_mat_q(?![a-z])"),
     (ATTENTION, r"flash|fattn|attn|attention|fmha|soft_?max|gated_delta_net|^gdn_|lightning_indexer"),
     (ROPE, r"(^|_|::)rope|rotary"),
-    (BLAS, r"^tuner::(dequantize_blocks|narrow_input|rescale_input)|^dequantize_block|^k_compute_batched_ptrs"),
+    (BLAS, r"\btuner::(dequantize_blocks|narrow_input|rescale_input)|^dequantize_block|^k_compute_batched_ptrs"),
     (
         BLAS,
         r"^mul_mat_(vec_)?f|^mul_mat_vec$|^cijk_|^nvjet|^cutlass|cublas|rocblas|xmma|^(?!conv).*gem[mv]|splitkreduce",
@@ -24,7 +25,7 @@ _RULES = (
     (COPY, r"^cpy|copy|memcpy|memset|fillbuffer|^fill_kernel|^convert_unary|[gs]et_rows|^concat|^pad_"),
     (ELEMENT_WISE, r"bin_bcast|unary|elementwise|glu|gelu|silu|relu|xielu|clamp|softcap|^(scale|acc)_f|finish_sums"),
 )
-HELPER = r"^tuner::(?!tuned_)|_fixup|^dequantize_block|batched_ptrs|splitKreduce"
+HELPER = r"\btuner::(?!tuned_)|_fixup|^dequantize_block|batched_ptrs|splitKreduce"
 """The functions that only prepare or finish a matmul."""
 _DECORATION = re.compile(
     r"\s*\[clone \.kd\]$|\.kd$|^void |\(anonymous namespace\)::|<unnamed>::|^(std::)?enable_if<.*?>::type "
@@ -66,4 +67,6 @@ def category(name: str, kind: str = "kernel") -> str:
     if kind != "kernel":
         return COPY
     called = function(name).lower()
-    return next((found for found, pattern in _RULES if re.search(pattern, called)), OTHER)
+    # Without its namespaces, as ncu prints it, only the arguments tell that a `kernel` is cuBLAS's.
+    unmatched = BLAS if "cublasGem" in name else OTHER
+    return next((found for found, pattern in _RULES if re.search(pattern, called)), unmatched)

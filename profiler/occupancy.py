@@ -59,6 +59,22 @@ def resident_blocks(kernel: Resources, block_waves: int, limits: Limits) -> int:
     return min(by_registers, _blocks_but_for_registers(kernel, block_waves, limits))
 
 
+def of_launch(kernel: Resources, block_waves: int, limits: Limits) -> tuple[float, str | None]:
+    """The share of a unit's waves that a kernel can fill, and what keeps it from more.
+
+    The kernel is known to have run, so it has opted in to whatever shared memory it took.
+    """
+    most = limits.waves * _SIMDS_PER_UNIT
+    blocks = {
+        "block size": _blocks_but_for_registers(dataclasses.replace(kernel, shared_bytes=0), block_waves, limits),
+        "registers": _waves_by_registers(kernel, limits) * _SIMDS_PER_UNIT // block_waves,
+        "shared memory": _blocks_but_for_registers(kernel, block_waves, limits),
+    }
+    limiter = min(blocks, key=blocks.__getitem__)
+    share = blocks[limiter] * block_waves / most
+    return share, limiter if share < 1 else None
+
+
 def _waves_by_registers(kernel: Resources, limits: Limits) -> int:
     if limits.separate_accumulators or not kernel.accumulators:
         registers = max(kernel.registers, kernel.accumulators, 1)

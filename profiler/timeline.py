@@ -44,6 +44,30 @@ def attributed(trace: Trace) -> pd.DataFrame:
     return rows
 
 
+def activity(trace: Trace, rows: pd.DataFrame, slots: int) -> pd.DataFrame:
+    """By category, the share of each slot of time in which the devices ran it. The index is the slot's start.
+
+    `rows` are `attributed`. Loading the model is left out.
+    """
+    if "phase" in rows:
+        rows = rows[rows["phase"] != PHASES.index(SETUP)]
+    end = (rows["start_ns"] - rows["start_ns"].min() + rows["duration_ns"]).to_numpy(float)
+    begin = end - rows["busy_ns"].to_numpy()
+    edges = np.linspace(0, max(end.max(), 1), slots + 1)
+
+    def elapsed_since(times: np.ndarray) -> np.ndarray:
+        edge = np.searchsorted(edges, times)
+        passed, summed = (np.bincount(edge, weights, len(edges)).cumsum() for weights in (None, times))
+        return np.asarray(edges * passed - summed)
+
+    category, launch = categories(trace), rows["launch"].to_numpy()
+    busy = {}
+    for name in kernels.CATEGORIES:
+        if (chosen := (category == name).to_numpy()[launch]).any():
+            busy[name] = np.diff(elapsed_since(begin[chosen]) - elapsed_since(end[chosen]))
+    return pd.DataFrame(busy, index=edges[:-1]) / edges[1] / trace.devices
+
+
 def _add_phases(rows: pd.DataFrame, trace: Trace) -> None:
     """A layer is in the phase of the matmul that feeds its RoPE, and begins at the norm ahead of that matmul.
 
@@ -57,7 +81,7 @@ def _add_phases(rows: pd.DataFrame, trace: Trace) -> None:
     def where(launches: pd.Series) -> np.ndarray:
         return np.flatnonzero(launches.to_numpy()[launch])
 
-    is_matmul = category.isin([kernels.MMVQ, kernels.MMQ, kernels.BLAS]) & ~function.str.contains(kernels.HELPER)
+    is_matmul = category.isin(kernels.MATMULS) & ~function.str.contains(kernels.HELPER)
     matmuls, norms = where(is_matmul), where(category == kernels.NORM)
     rope, attention = where(category == kernels.ROPE), where(category == kernels.ATTENTION)
     anchors = rope if len(rope) else attention

@@ -27,6 +27,10 @@ class Trace:
     device: Mapping[str, Any]
     warnings: list[str]
 
+    @property
+    def devices(self) -> int:
+        return self.launches["device"].nunique(dropna=False)
+
     def rows(self) -> pd.DataFrame:
         """A row for each dispatch, in the columns of our own format."""
         rows = self.dispatches.join(self.launches, on="launch").reindex(columns=[*LAUNCH, *_MEASURES])

@@ -143,6 +143,7 @@ def _job_json(job: Job, record: Record | None, kernels: Mapping[Problem, Kernel]
         "batch_min": covered.batch_min,
         "calls": job.calls,
         "weight_bytes": job.baseline.weight_bytes,
+        "neighbour_us": job.baseline.neighbour_us,
         "share": job.share,
         "solver": best.solver if best else None,
         "config": dict(best.config) if best else {},
