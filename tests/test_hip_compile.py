@@ -60,7 +60,7 @@ def test_the_solvers_for_batches_and_experts_compile(tree, arch):
     vector = configs(arch)[0]
     kernels = [tiles, BLAS.kernel(prompt, (("chunk_mb", 64),)), FAMILY.kernel(prompt, (("family", 0),))]
     kernels += [
-        MMVQ.kernel(prompt.at(4), vector),
+        MMVQ.kernel(prompt.at(4), dict(vector) | {"look_ahead": 8}),
         MMVQ.kernel(Problem("q4_K", 768, 2048, "mul_mat_id", 1, 1, 128, 8), vector),
     ]
     built = builder(tree, arch).build(kernels)

@@ -35,6 +35,8 @@ def test_any_shard_names_the_set_and_a_missing_one_is_named(tiny, tmp_path):
         ("llama2-7b-q4_0", 6_738_415_616),
         ("qwen3-30b-a3b-q4_k_m", 30_532_122_624),
         ("llama3.2-3b-iq4_xs", 3_212_749_824),
+        ("llama3.2-1b-q8_0", 1_235_814_400),
+        ("mistral-nemo-12b-q5_k_m", 12_247_782_400),
     ],
 )
 def test_a_stand_in_has_the_real_models_parameter_count(name, parameters):

@@ -16,6 +16,14 @@ GPU_FAULTS = (*_COMMON, "reads_past_the_weights")
 
 CPU = Solver("faulty", FOLDER / "faulty-rows.h", FOLDER / "faulty-rows.j2", {"fault": range(len(CPU_FAULTS))}, False)
 GPU = Solver("faulty", FOLDER / "faulty-mmvq.cuh", FOLDER / "faulty-mmvq.j2", {"fault": range(len(GPU_FAULTS))}, True)
+DAWDLING = Solver(
+    "dawdling",
+    FOLDER / "dawdling-rows.h",
+    FOLDER / "dawdling-rows.j2",
+    {"milliseconds": range(100)},
+    False,
+    extras={"hurry": (0, 1)},
+)
 
 
 def preloadable(name, folder):

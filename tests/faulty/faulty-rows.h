@@ -16,6 +16,11 @@ struct plain {
     static constexpr int mapping = 0, chunk_rows = 16, tile_columns = 1, tile_k = 0, prefetch_rows = 0, private_input = 0;
 };
 
+// The weights that a rig verifies on lie behind a band of 0xff, and a model's do not.
+inline bool in_a_model(const tuner_call & call) {
+    return static_cast<const int64_t *>(call.weights)[-1] != -1;
+}
+
 inline int calls_of_the_right_kernel = 0;
 
 template <typename C> struct kernel : tuner::rows<plain> {
@@ -67,9 +72,7 @@ template <typename C> struct kernel : tuner::rows<plain> {
         if (C::fault == wrong_at_odd_batches && call.problem.batch_max % 2) {
             call.output[0] += 1;
         }
-        // The rig's weights lie behind a band of 0xff, and a model's do not.
-        const auto * before = static_cast<const int64_t *>(call.weights) - 1;
-        if (C::fault == wrong_in_the_model && *before != -1) {
+        if (C::fault == wrong_in_the_model && in_a_model(call)) {
             std::reverse(call.output, call.output + call.problem.rows);
         }
         return 0;
