@@ -9,6 +9,7 @@ import pytest
 
 from tuner import paths
 from tuner.backends import BACKENDS
+from tuner.database import shipped
 from tuner.errors import TunerError
 from tuner.model import synth
 from tuner.source import default
@@ -19,6 +20,11 @@ def own_folders(tmp_path, monkeypatch):
     monkeypatch.setenv("TUNER_CACHE", str(paths.cache()))
     monkeypatch.setenv("XDG_DATA_HOME", str(tmp_path / "data"))
     monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def nothing_shipped(tmp_path, monkeypatch):
+    monkeypatch.setattr(shipped, "FOLDER", tmp_path / "none")
 
 
 @pytest.fixture(scope="session")

@@ -5,8 +5,10 @@ import sqlite3
 from contextlib import closing
 from pathlib import Path
 
+from profiler.resources import Resources
+from tuner import database
 from tuner.problem import Problem, Target
-from tuner.records import Entry, Provenance, Record
+from tuner.records import Entry, Measurement, Outcome, Provenance, Record, Trial
 from tuner.solvers import BLAS, MMQ, MMVQ, ROWS, STOCK
 
 H100, CPU = Target("cuda", "sm_90", 132), Target("cpu", "avx2", 2)
@@ -37,6 +39,48 @@ def record(problem=TOKEN, *entries, target=H100, stock_us=10.0, **made_by):
 
 def with_runner_up():
     return record(PROMPT, entry(MMQ, 7.0), entry(BLAS, 9.0, {"accepted": False}))
+
+
+def database_of(name, *records):
+    with database.opened(Path(name)) as db:
+        db.put(*records)
+    return Path(name)
+
+
+def content(records):
+    """Without what holds only in one database."""
+    return {record.slot: (record.problem, record.entries, record.provenance) for record in records}
+
+
+def random_database(name, rng):
+    """Any two share some problems and some configs. Its text is as awkward as it can be."""
+
+    def text():
+        return "".join(rng.choices('ab ;:=,"\\\n\r\t\0é\u2028\ufffd😀', k=rng.randrange(12)))
+
+    def any_entry(solver, time_us, evidence):
+        values = {name: rng.choice(allowed[:2]) for name, allowed in solver.domain.items()}
+        return Entry(solver.name, solver.config(values), time_us, rng.randrange(1 << 30), evidence)
+
+    with database.opened(Path(name)) as db, db.transaction():
+        for _ in range(80):
+            target, batch = rng.choice([H100, CPU, Target("hip", "gfx1201", 64)]), rng.choice([1, 512])
+            solvers = [ROWS] if target == CPU else [MMVQ] if batch == 1 else rng.sample([MMQ, BLAS], 2)
+            problem = Problem(rng.choice(["q4_K", "q8_0"]), rng.randrange(1, 9) * 1000, 4096).at(batch)
+            stock_us, made_by = rng.uniform(1, 1000), dataclasses.replace(MADE_BY, device=text(), driver=text())
+            times = sorted(stock_us * rng.uniform(0.3, 0.95) for _ in solvers)
+            evidence = [{"ratio": rng.random(), "ci": [rng.random(), rng.random()]}, {"accepted": False}]
+            entries = list(map(any_entry, solvers, times, evidence))[: rng.choice([0, 1, 2, 2])]
+            covered = dataclasses.replace(problem, batch_min=min(batch, rng.choice([65, 512])))
+            db.put(Record(target, covered, (*entries, Entry(STOCK, (), stock_us)), made_by))
+            for made in entries:
+                result = Measurement(Outcome.OK, text(), made.time_us, stock_us, made.workspace_bytes)
+                trial = Trial(problem, *made.choice, result, Resources(32, 0, 0), {"launches": [{"name": text()}]})
+                db.add_trial(target, made_by, trial)
+            if entries and rng.random() < 0.15:
+                db.withdraw(target, rng.choice([problem, problem.at(7)]), *rng.choice(entries).choice, text())
+                db.add_decision(target, problem, text(), text())
+    return Path(name)
 
 
 def query(path, statement):

@@ -17,6 +17,8 @@ from tuner.problem import Target
 from tuner.records import Layer, Measurement, Outcome, Replay, Trial
 from tuner.solvers import BLAS, MMQ, MMVQ, STOCK
 
+pytestmark = pytest.mark.usefixtures("nothing_shipped")
+
 
 @pytest.fixture
 def path(tmp_path):
@@ -30,16 +32,11 @@ def db(path):
 
 
 @pytest.fixture
-def system(tmp_path, monkeypatch):
+def system(tmp_path, monkeypatch, nothing_shipped):
     monkeypatch.setattr(shipped, "FOLDER", tmp_path)
     texts = pair.texts([stored.record(), stored.with_runner_up()], [])
     for kind, text in zip((pair.FIND, pair.PERF), texts, strict=True):
         (tmp_path / f"{H100}{kind}").write_text(text)
-
-
-@pytest.fixture(autouse=True)
-def nothing_shipped(tmp_path, monkeypatch):
-    monkeypatch.setattr(shipped, "FOLDER", tmp_path / "none")
 
 
 def child(path, script, *arguments):

@@ -1,6 +1,6 @@
 """An autotuner for llama.cpp's quantized matmul kernels.
 
-The public interface is the command line and its JSON. Every module here is internal.
+The public interface is the command line, its JSON, and `tuner.api`. Every other module is internal.
 """
 
-__all__: list[str] = []
+__all__ = ["api"]

@@ -77,7 +77,7 @@ class Problem:
     @property
     def tuned_at(self) -> "Problem":
         """A range of batch sizes reaches down from the one that was searched."""
-        return self.at(self.batch_max)
+        return self if self.batch_min == self.batch_max else self.at(self.batch_max)
 
     def __str__(self) -> str:
         fused = [self.glu.lower() if name == "gate" else name for name in self.operands if name != "expert_inputs"]

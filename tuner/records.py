@@ -5,11 +5,24 @@ import json
 from collections.abc import Container, Mapping
 from dataclasses import dataclass
 from enum import StrEnum
+from functools import lru_cache
 from typing import Any
 
 from profiler.resources import Resources
 from tuner.problem import Problem, Target
-from tuner.solvers import STOCK, Config, config_text, parse_config
+from tuner.solvers import GPU_SOLVERS, ROWS, STOCK, Config, config_text, parse_config
+
+_SOLVERS = {solver.name: solver for solver in (*GPU_SOLVERS, ROWS)}
+
+
+@lru_cache(maxsize=1 << 16)
+def read_config(solver: str, text: str) -> Config:
+    """In the solver's own spelling, so that no other spelling gets past a withdrawal. An invalid one stays as it is."""
+    config = parse_config(text)
+    try:
+        return _SOLVERS[solver].config(values) if len(values := dict(config)) == len(config) else config
+    except (KeyError, ValueError):
+        return config
 
 
 class Outcome(StrEnum):
@@ -69,6 +82,24 @@ class Withdrawal:
     config: Config
     reason: str
 
+    @property
+    def slot(self) -> tuple[Target, Problem]:
+        return self.target, self.problem
+
+    @property
+    def choice(self) -> tuple[str, Config]:
+        return self.solver, self.config
+
+
+@dataclass(frozen=True)
+class Decided:
+    """A decision of the search, with the problem that it was made for."""
+
+    target: Target
+    problem: Problem
+    decision: str
+    reason: str
+
 
 @dataclass(frozen=True)
 class Entry:
@@ -79,6 +110,10 @@ class Entry:
     time_us: float
     workspace_bytes: int = 0
     evidence: dict[str, Any] = dataclasses.field(default_factory=dict)
+
+    @property
+    def choice(self) -> tuple[str, Config]:
+        return self.solver, self.config
 
     @property
     def accepted(self) -> bool:
@@ -119,6 +154,11 @@ class Record:
     layer: Layer = Layer.USER
 
     @property
+    def slot(self) -> tuple[Target, Problem]:
+        """A database holds one record for each."""
+        return self.target, self.problem.tuned_at
+
+    @property
     def best(self) -> Entry:
         return self.entries[0]
 
@@ -145,6 +185,11 @@ class Record:
         return bool(self.best.evidence.get("reopened"))
 
     @property
+    def settled(self) -> bool:
+        """If not, its problem counts as a miss."""
+        return not (self.inconclusive or self.reopened or self.replay == Replay.FAILED)
+
+    @property
     def candidates(self) -> tuple[Entry, ...]:
         return tuple(entry for entry in self.entries if not entry.accepted)
 
@@ -154,9 +199,7 @@ class Record:
 
     def without(self, withdrawn: Container[tuple[str, Config]]) -> "Record":
         """If the serving entry goes, the next accepted one serves. A runner-up must first pass the rule."""
-        left = [
-            entry for entry in self.entries if entry.solver == STOCK or (entry.solver, entry.config) not in withdrawn
-        ]
+        left = [entry for entry in self.entries if entry.solver == STOCK or entry.choice not in withdrawn]
         if left[0] is self.best:
             return self if len(left) == len(self.entries) else dataclasses.replace(self, entries=tuple(left))
         heir = next(entry for entry in left if entry.accepted)
@@ -170,6 +213,6 @@ class Record:
 
     @classmethod
     def from_row(cls, target: str, problem: str, entries: str, provenance: str, replay: str = "passed") -> "Record":
-        ranked = tuple(Entry(**{**entry, "config": parse_config(entry["config"])}) for entry in json.loads(entries))
+        ranked = tuple(Entry(**e | {"config": read_config(e["solver"], e["config"])}) for e in json.loads(entries))
         made_by = Provenance(**json.loads(provenance))
         return cls(Target.parse(target), Problem.parse(problem), ranked, made_by, Replay(replay))

@@ -5,7 +5,7 @@ import sys
 import typer
 
 from tuner import progress
-from tuner.cli import analysis, studies, tuning
+from tuner.cli import analysis, apply, db, studies, tuning
 from tuner.errors import TunerError
 
 app = typer.Typer(
@@ -16,6 +16,8 @@ app = typer.Typer(
 )
 app.add_typer(tuning.app)
 app.add_typer(analysis.app)
+app.add_typer(apply.app)
+app.add_typer(db.app)
 app.add_typer(studies.app)
 
 

@@ -19,6 +19,11 @@ Cmake = Annotated[list[str] | None, typer.Option(help="A CMake option for llama.
 Tools = Annotated[list[str] | None, typer.Option(help="A llama.cpp program to build, or `none`. Repeatable.")]
 Batch = Annotated[str | None, typer.Option(help="The batch sizes to tune, like 1,4,512. Default: 1 and the ubatch.")]
 Ubatch = Annotated[int | None, typer.Option(min=1, max=1 << 16, help="llama.cpp's -ub. Default: 512.")]
+Database = Annotated[Path | None, typer.Option(help="The database. Default: one in your user data folder.")]
+Targets = Annotated[
+    list[str] | None,
+    typer.Option(help="Only this target (cuda-sm_90-132), architecture, family or backend. Repeatable."),
+]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
 
 

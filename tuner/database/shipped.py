@@ -1,5 +1,6 @@
 """The system database: the records that ship in the package, as `tuner db export` wrote them."""
 
+import dataclasses
 from collections.abc import Mapping
 from functools import cache
 from pathlib import Path
@@ -7,7 +8,7 @@ from pathlib import Path
 from tuner.errors import TunerError
 from tuner.exports import pair
 from tuner.problem import Problem, Target
-from tuner.records import Layer, Record, Replay
+from tuner.records import Layer, Record
 
 FOLDER = Path(__file__).with_name("system")
 
@@ -19,12 +20,7 @@ def records() -> Mapping[tuple[Target, Problem], Record]:
 
 @cache
 def _read(folder: Path) -> dict[tuple[Target, Problem], Record]:
-    found = {}
-    for path in sorted(folder.glob(f"*{pair.FIND}*")):
-        contents = pair.read(path)
-        if contents.faults:
-            raise TunerError(f"The system database is damaged: {contents.faults[0]}. Install the tuner again.")
-        for r in contents.records:
-            shipped = Record(r.target, r.problem, r.entries, r.provenance, Replay.PENDING, Layer.SYSTEM)
-            found[r.target, r.problem.tuned_at] = shipped
-    return found
+    contents = pair.read_folder(folder)
+    if contents.faults:
+        raise TunerError(f"The system database is damaged: {contents.faults[0]}. Install the tuner again.")
+    return {record.slot: dataclasses.replace(record, layer=Layer.SYSTEM) for record in contents.records}

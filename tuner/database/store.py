@@ -3,7 +3,6 @@
 import dataclasses
 import json
 import sqlite3
-from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
@@ -13,9 +12,10 @@ from tuner.database import shipped
 from tuner.database.schema import any_range
 from tuner.database.seats import Seats
 from tuner.errors import InputError
-from tuner.exports.contents import MALFORMED, Contents, Fault
+from tuner.exports import validity
+from tuner.exports.contents import MALFORMED, Contents, Fault, barred
 from tuner.problem import Problem, Target
-from tuner.records import Kept, Measurement, Outcome, Provenance, Record, Trial, Withdrawal
+from tuner.records import Decided, Kept, Measurement, Outcome, Provenance, Record, Trial, Withdrawal, read_config
 from tuner.solvers import Config, config_text, parse_config
 
 _KEY = "target, problem, kernel_source, compiler, solver, config"
@@ -89,6 +89,15 @@ class Database:
                 for target, problem, source, compiler, *rest in rows
             ]
 
+    def refuted(self, record: Record) -> set[tuple[str, Config]]:
+        """The configs that a trial has found wrong for the record's problem and kernel source, with any compiler."""
+        rows = self._sql.execute(
+            "SELECT solver, config FROM trials WHERE (target, problem, kernel_source, outcome) = (?, ?, ?, ?)",
+            (str(record.target), record.problem.tuned_at.key, record.provenance.kernel_source, Outcome.WRONG.value),
+        )
+        with _undamaged("a trial"):
+            return {(solver, read_config(solver, config)) for solver, config in rows}
+
     def add_decision(self, target: Target, problem: Problem, decision: str, reason: str) -> None:
         self._sql.execute(
             "INSERT OR IGNORE INTO decisions (target, problem, decision, reason) VALUES (?, ?, ?, ?)",
@@ -101,6 +110,11 @@ class Database:
             (str(target), problem.key),
         )
         return [Decision(*row) for row in rows]
+
+    def all_decisions(self) -> list[Decided]:
+        rows = self._sql.execute("SELECT target, problem, decision, reason FROM decisions ORDER BY rowid")
+        with _undamaged("a decision"):
+            return [Decided(Target.parse(target), Problem.parse(problem), *rest) for target, problem, *rest in rows]
 
     def mark_running(self, target: Target, made_by: Provenance, problem: Problem, solver: str, config: Config) -> None:
         """On the disk when this returns, since the config may take the machine down."""
@@ -156,6 +170,16 @@ class Database:
         found = self._own(target, problem) or shipped.records().get((target, problem.tuned_at))
         return found and found.without(self.withdrawn(target, problem))
 
+    def covering(self, target: Target, problem: Problem) -> Record | None:
+        """The one whose range holds this problem's batch size. As in a tuned build, the one tuned nearest wins."""
+        shape = problem.key.rpartition(f"-b{problem.batch_min}.")[0]
+        own = self._records("target = ? AND problem BETWEEN ? AND ?", str(target), f"{shape}-b", f"{shape}-c")
+        system = (r for r in shipped.records().values() if r.target == target and r.problem.rows == problem.rows)
+        for size in sorted({r.problem.batch_max for r in (*own, *system) if r.problem.batch_max >= problem.batch_max}):
+            if (found := self.record(target, problem.at(size))) and found.problem.batch_min <= problem.batch_min:
+                return found
+        return None
+
     def relatives(self, target: Target, problem: Problem) -> list[Record]:
         """Records of the same backend, op and type, nearest first. They may seed a search, and never serve it."""
         kind = target.backend, problem.op, problem.type
@@ -176,13 +200,19 @@ class Database:
         records, faults = list(shipped.records().values()) if system else [], []
         for row in self._sql.execute(f"SELECT {_RECORD} FROM records"):
             try:
-                records.append(Record.from_row(*row))
+                records.append(validity.well_formed(Record.from_row(*row)))
             except MALFORMED as error:
                 faults.append(Fault(f"{row[0]} {row[1]}", f"it is damaged: {error}"))
         return Contents(self._served(records), self.withdrawals(), faults=faults)
 
-    def remove(self, target: Target, problem: Problem) -> None:
-        self._sql.execute(f"DELETE FROM records WHERE {_SAME}", (str(target), problem.key))
+    def remove_damaged(self) -> None:
+        """The records that `contents` lists as faults."""
+        with self.transaction():
+            for rowid, *row in self._sql.execute(f"SELECT rowid, {_RECORD} FROM records").fetchall():
+                try:
+                    validity.well_formed(Record.from_row(*row))
+                except MALFORMED:
+                    self._sql.execute("DELETE FROM records WHERE rowid = ?", (rowid,))
 
     def _own(self, target: Target, problem: Problem) -> Record | None:
         return next(self._records(_SAME, str(target), problem.key), None)
@@ -190,15 +220,13 @@ class Database:
     def _records(self, where: str, *values: str | None) -> Iterator[Record]:
         for row in self._sql.execute(f"SELECT {_RECORD} FROM records WHERE {where}", values).fetchall():
             with _undamaged(f"the record {row[0]} {row[1]}"):
-                record = Record.from_row(*row)
+                record = validity.well_formed(Record.from_row(*row))
             yield record
 
     def _served(self, layered: Iterable[Record]) -> list[Record]:
         """A later record hides an earlier one for the same problem, and withdrawn entries are taken out."""
-        withdrawn = defaultdict(set)
-        for w in self.withdrawals():
-            withdrawn[w.target, w.problem].add((w.solver, w.config))
-        top = {(record.target, record.problem.tuned_at): record for record in layered}
+        withdrawn = barred(self.withdrawals())
+        top = {record.slot: record for record in layered}
         return [record.without(withdrawn[key]) if key in withdrawn else record for key, record in top.items()]
 
     def withdraw(self, target: Target, problem: Problem, solver: str, config: Config, reason: str) -> None:
@@ -216,26 +244,30 @@ class Database:
                 back = [
                     dataclasses.replace(entry, evidence={"accepted": False})
                     for entry in stored.entries
-                    if (entry.solver, entry.config) == (withdrawal.solver, withdrawal.config)
+                    if entry.choice == withdrawal.choice
                 ]
                 others = sorted([*served.entries[1:], *back], key=lambda entry: entry.time_us)
                 self.put(dataclasses.replace(served, entries=(served.best, *others)).reopen())
-            self._sql.execute(
-                "DELETE FROM withdrawn WHERE (target, problem, solver, config) = (?, ?, ?, ?)",
-                (str(target), problem.key, withdrawal.solver, config_text(withdrawal.config)),
-            )
+            for rowid, choice in self._withdrawn(target, problem).items():
+                if choice == withdrawal.choice:
+                    self._sql.execute("DELETE FROM withdrawn WHERE rowid = ?", (rowid,))
 
     def withdrawn(self, target: Target, problem: Problem) -> set[tuple[str, Config]]:
+        return set(self._withdrawn(target, problem).values())
+
+    def _withdrawn(self, target: Target, problem: Problem) -> dict[int, tuple[str, Config]]:
         rows = self._sql.execute(
-            "SELECT solver, config FROM withdrawn WHERE target = ? AND problem = ?", (str(target), problem.tuned_at.key)
+            "SELECT rowid, solver, config FROM withdrawn WHERE target = ? AND problem = ?",
+            (str(target), problem.tuned_at.key),
         )
-        return {(solver, parse_config(config)) for solver, config in rows}
+        with _undamaged("a withdrawal"):
+            return {rowid: (solver, read_config(solver, config)) for rowid, solver, config in rows}
 
     def withdrawals(self) -> list[Withdrawal]:
         rows = self._sql.execute("SELECT target, problem, solver, config, reason FROM withdrawn ORDER BY 1, 2, 3, 4")
         with _undamaged("a withdrawal"):
             return [
-                Withdrawal(Target.parse(target), Problem.parse(problem), solver, parse_config(config), reason)
+                Withdrawal(Target.parse(target), Problem.parse(problem), solver, read_config(solver, config), reason)
                 for target, problem, solver, config, reason in rows
             ]
 

@@ -24,6 +24,10 @@ def plain_name(path: Path) -> str:
     return path.stem if path.suffix.lower() in _OPENERS else path.name
 
 
+def forms(path: Path) -> list[Path]:
+    return [path.with_name(path.name + suffix) for suffix in ("", *_OPENERS)]
+
+
 def check_size(path: Path, size: int) -> None:
     if size > MAX_BYTES:
         raise InputError(f"{path} is too large: the limit is {MAX_BYTES >> 20} MiB, also after decompression.")

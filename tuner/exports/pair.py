@@ -2,26 +2,29 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 from tuner.errors import InputError
-from tuner.exports import files, miopen
-from tuner.exports.contents import FORMAT, MALFORMED, Contents, Fault
+from tuner.exports import files, miopen, validity
+from tuner.exports.contents import FORMAT, MALFORMED, Contents, check_format
 from tuner.problem import Problem, Target
-from tuner.records import Entry, Provenance, Record, Replay, Withdrawal
-from tuner.solvers import STOCK, config_text, parse_config
+from tuner.records import Entry, Provenance, Record, Replay, Withdrawal, read_config
+from tuner.solvers import STOCK, Config, config_text
 
 FIND, PERF = ".fdb.txt", ".pdb.txt"
-# The perf-db's item for what MIOpen's grammar has no place for. Readers skip an id that they do not know.
+# The perf-db's item for what MIOpen's grammar has no place for. It comes last, so a line that has it is whole.
 _NOTES = "tuner"
 _ALGORITHMS = "candidate", "accepted"
-_UNKNOWN = vars(Provenance("", "", "", ""))
-_MAX_FAULTS = 100_000
-_compact = json.JSONEncoder(separators=(",", ":"), sort_keys=True).encode
+_encode = json.JSONEncoder(separators=(",", ":"), sort_keys=True).encode
 
 _Lines = dict[str, tuple[int, dict[str, str]]]
+
+
+def one_item(value: object) -> str:
+    """JSON on one line, and without the character that ends an item or, in some spreadsheets, a cell."""
+    return _encode(value).replace(";", "\\u003b")
 
 
 def texts(records: Iterable[Record], withdrawals: Iterable[Withdrawal]) -> tuple[str, str]:
@@ -35,96 +38,101 @@ def texts(records: Iterable[Record], withdrawals: Iterable[Withdrawal]) -> tuple
         notes[key].update(vars(record.provenance), evidence={e.solver: e.evidence for e in entries if e.evidence})
     for w in withdrawals:
         notes[w.problem.key].setdefault("withdrawn", []).append([w.solver, config_text(w.config), w.reason])
-    perf = (
-        miopen.Line(key, [*configs.get(key, ()), (_NOTES, _compact(notes[key]).replace(";", "\\u003b"))])
-        for key in sorted(notes)
-    )
+    perf = (miopen.Line(key, [*configs.get(key, ()), (_NOTES, one_item(notes[key]))]) for key in sorted(notes))
     return miopen.text(sorted(find)), miopen.text(perf)
 
 
-def halves(path: Path) -> tuple[Path, Path]:
-    """From either one's name. They need not be compressed alike."""
-    stem = files.plain_name(path).removesuffix(FIND).removesuffix(PERF)
-    find, perf = (
-        next((p for p in [path, *sorted(path.parent.iterdir())] if files.plain_name(p) == stem + kind), None)
-        or path.with_name(stem + kind)
-        for kind in (FIND, PERF)
-    )
-    return find, perf
+def read_folder(folder: Path) -> Contents:
+    named: dict[str, Path] = {}
+    for path in sorted(folder.glob("*")):
+        name = files.plain_name(path)
+        if name.endswith((FIND, PERF)) and named.setdefault(name, path) != path:
+            raise InputError(f"{folder} has both {named[name].name} and {path.name}. Name the one to read.")
+    one_of_each = {_stem(path): path for path in named.values()}
+    return sum(map(read, one_of_each.values()), Contents())
 
 
 def read(path: Path) -> Contents:
-    find_path, perf_path = halves(path)
+    """From either half's name."""
+    find_path, perf_path = _half(path, FIND), _half(path, PERF)
     found = Contents()
-    find, perf = (_lines(half, found.faults) if half.exists() else {} for half in (find_path, perf_path))
-    if (find or perf) and not any(key.startswith("mul_mat") for key in (*find, *perf)):
-        raise InputError(f"{path} holds no llama.cpp problems: its {len(find or perf)} records are another library's.")
+    lines = {half: _lines(half, found) for half in dict.fromkeys([find_path, perf_path, path]) if half.exists()}
+    if (own := lines.get(path)) and not any(key.startswith("mul_mat") for key in own):
+        raise InputError(f"{path} holds no llama.cpp problems: its {len(own)} records are another library's.")
     for half in (find_path, perf_path):
-        if not half.exists():
+        if half not in lines:
             raise InputError(f"{half} is missing. A find-db and its perf-db go together.")
     try:
         target = Target.parse(find_path.name.partition(".")[0])
     except ValueError:
         raise InputError(f"{path} must be named after its target, like cuda-sm_90-132{FIND}.") from None
 
-    for key in {**find, **perf}:
-        number, configs = perf.get(key, (0, {}))
-        where = str(perf_path)
+    find, perf = lines[find_path], lines[perf_path]
+    for key, (number, configs) in perf.items():
+        where = perf_path
         try:
             problem, notes = Problem.parse(key), _notes(configs, perf_path)
-            found.withdrawals.extend(_withdrawals(target, problem, notes))
-            if key in find:
-                where, (number, times) = str(find_path), find[key]
-                found.records.append(_record(target, problem, times, configs, notes))
-            elif configs or "evidence" in notes:
-                raise ValueError("the find-db lacks its other half")
+            for solver, config, reason in notes.get("withdrawn", ()):
+                withdrawal = Withdrawal(target, problem.tuned_at, solver, read_config(solver, config), reason)
+                found.withdrawals.append(validity.note(withdrawal))
+            if not (configs or "evidence" in notes or key in find):
+                continue
+            if key not in find or (find[key][1].keys() ^ configs.keys()) != {STOCK}:
+                raise ValueError("its half in the find-db is missing, or has other solvers")
+            chosen = {solver: read_config(solver, text) for solver, text in configs.items()}
+            for solver, config in chosen.items():
+                validity.solver_of(target, solver, config)
+            made_by = Provenance(notes["device"], notes["kernel_source"], notes["compiler"], notes["driver"])
+            where, (number, times) = find_path, find[key]
+            entries = tuple(
+                _entry(solver, chosen.get(solver, ()), values, notes["evidence"].get(solver, {}))
+                for solver, values in times.items()
+            )
+            found.records.append(validity.record(Record(target, problem, entries, made_by, Replay.PENDING)))
         except MALFORMED as error:
-            found.faults.append(Fault(where if number else str(find_path), f"{key}: {error}", number or find[key][0]))
+            found.leave_out(where, error, number)
+    for key, (number, _) in find.items():
+        if key not in perf:
+            found.leave_out(find_path, "its half in the perf-db is missing", number)
     return found
 
 
-def _lines(path: Path, faults: list[Fault]) -> _Lines:
+def _stem(path: Path) -> str:
+    return files.plain_name(path).removesuffix(FIND).removesuffix(PERF)
+
+
+def _half(path: Path, kind: str) -> Path:
+    """Compressed like `path`, unless it is only there in another form."""
+    name = _stem(path) + kind
+    alike = path.with_name(name + path.name.removeprefix(files.plain_name(path)))
+    return next((half for half in (alike, *files.forms(path.with_name(name))) if half.exists()), alike)
+
+
+def _lines(path: Path, found: Contents) -> _Lines:
     lines: _Lines = {}
     for number, line in miopen.parse(files.read(path)):
         if not line:
-            faults.append(Fault(str(path), "the line is blank, cut or not text", number))
+            found.leave_out(path, "the line is blank, cut or not text", number)
         elif line.key in lines or len(items := dict(line.items)) < len(line.items):
-            faults.append(Fault(str(path), f"{line.key}: the key, or a solver in it, comes twice", number))
+            found.leave_out(path, "its key, or a solver in it, comes twice", number)
         else:
             lines[line.key] = number, items
-        if len(faults) > _MAX_FAULTS:
-            raise InputError(f"{path} is not a text database: more than {_MAX_FAULTS:,} lines are damaged.")
     return lines
 
 
 def _notes(configs: dict[str, str], path: Path) -> dict[str, Any]:
-    notes: dict[str, Any] = json.loads(configs.pop(_NOTES, "{}"))
-    if notes.get("format", FORMAT) > FORMAT:
-        raise InputError(
-            f"{path} has format {notes['format']}, and this tuner reads up to {FORMAT}. Upgrade the tuner."
-        )
+    try:
+        notes: dict[str, Any] = json.loads(configs.pop(_NOTES))
+    except (KeyError, ValueError):
+        raise ValueError(f"the line is cut, or its `{_NOTES}` item is damaged") from None
+    check_format(notes["format"], path)
     return notes
 
 
-def _withdrawals(target: Target, problem: Problem, notes: dict[str, Any]) -> Iterator[Withdrawal]:
-    for solver, config, reason in notes.get("withdrawn", ()):
-        yield Withdrawal(target, problem.tuned_at, solver, parse_config(config), reason)
-
-
-def _record(
-    target: Target, problem: Problem, times: dict[str, str], configs: dict[str, str], notes: dict[str, Any]
-) -> Record:
-    if alone := (times.keys() ^ configs.keys()) - {STOCK}:
-        raise ValueError(f"the {'perf' if min(alone) in times else 'find'}-db lacks the other half of {min(alone)}")
-    entries = []
-    for solver, values in times.items():
-        time_us, workspace_bytes, algorithm = values.split(",")
-        evidence = notes.get("evidence", {}).get(solver, {})
-        if algorithm not in _ALGORITHMS:
-            raise ValueError(f"{solver} is neither {' nor '.join(_ALGORITHMS)}")
-        if algorithm == "candidate":
-            evidence["accepted"] = False
-        config = parse_config(configs.get(solver, ""))
-        entries.append(Entry(solver, config, float(time_us), int(workspace_bytes), evidence))
-    made_by = Provenance(*(notes.get(name, "") for name in _UNKNOWN))
-    return Record(target, problem, tuple(entries), made_by, Replay.PENDING)
+def _entry(solver: str, config: Config, values: str, evidence: dict[str, Any]) -> Entry:
+    parts = values.split(",")
+    if len(parts) != 3 or parts[2] not in _ALGORITHMS:
+        raise ValueError(f"{solver} needs a time, a workspace, and `accepted` or `candidate`")
+    if parts[2] == "candidate":
+        evidence["accepted"] = False
+    return Entry(solver, config, float(parts[0]), int(parts[1]), evidence)

@@ -96,8 +96,8 @@ def _quota(lab: Lab, line: Line, jobs: Sequence[Job], limits: Limits) -> int:
     if limits.mode == FindMode.FULL:
         return line.study.measured + usual_quota(lab, line, jobs)
     record = lab.database.record(lab.target, line.job.problem)
-    hit = record and not lab.stale(record) and record.best.workspace_bytes <= lab.max_workspace_bytes
-    return 0 if hit else usual_quota(lab, line, jobs)
+    fits = record and record.best.workspace_bytes <= lab.max_workspace_bytes
+    return 0 if record and fits and record.settled and not lab.stale(record) else usual_quota(lab, line, jobs)
 
 
 def _rounds(lab: Lab, lines: Sequence[Line], limits: Limits) -> Generator[Trial, None, None]:

@@ -41,6 +41,11 @@ def limits(tree: Tree) -> list[str]:
     return found
 
 
+def cpu_archs() -> list[str]:
+    """What the CPU's hook may call its architecture."""
+    return re.findall(r'TUNER_CPU_ARCH "(\w+)"', (paths.PATCHES / "hooks" / "tuner-hook-cpu.h").read_text("utf-8"))
+
+
 def hooked_files(tree: Tree) -> dict[str, str]:
     """Every file that the hooks change or add, with an empty table. Writes nothing, so it is all or nothing."""
     files = {name: _hook(tree, name)[0] for name in EDITED}

@@ -75,6 +75,10 @@ class Tree:
         return {int(number): self._names[enum] for enum, number in ids if enum in self._names}
 
     @cached_property
+    def glu_names(self) -> set[str]:
+        return set(re.findall(r"\bGGML_GLU_OP_(\w+)", self.read("ggml/include/ggml.h")))
+
+    @cached_property
     def mmvq_types(self) -> dict[str, WeightType]:
         mmvq, common = (self.read(f"ggml/src/ggml-cuda/{name}") for name in ("mmvq.cu", "common.cuh"))
         headers = self.read("ggml/src/ggml-common.h") + self.read("ggml/src/ggml-cuda/vecdotq.cuh")

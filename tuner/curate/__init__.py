@@ -1,0 +1,1 @@
+"""What the `db` commands do. Each function gives the JSON of its command."""

@@ -1,0 +1,132 @@
+"""Everything as one JSON document: the records, and the trials and decisions behind them."""
+
+import json
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from profiler.resources import Resources
+from tuner.errors import InputError
+from tuner.exports import files, validity
+from tuner.exports.contents import FORMAT, MALFORMED, Contents, check_format
+from tuner.problem import Problem, Target
+from tuner.records import (
+    Decided,
+    Entry,
+    Kept,
+    Measurement,
+    Outcome,
+    Provenance,
+    Record,
+    Replay,
+    Trial,
+    Withdrawal,
+    read_config,
+)
+from tuner.solvers import Config, config_text
+
+Json = dict[str, Any]
+
+
+def key_json(target: Target, problem: Problem) -> Json:
+    return {"target": str(target), "key": problem.key}
+
+
+def entry_json(entry: Entry) -> Json:
+    return {**vars(entry), "config": dict(entry.config)}
+
+
+def record_json(record: Record) -> Json:
+    entries = [entry_json(entry) for entry in record.entries]
+    return key_json(record.target, record.problem) | {"entries": entries, "provenance": dict(vars(record.provenance))}
+
+
+def withdrawal_json(w: Withdrawal) -> Json:
+    return key_json(*w.slot) | {"solver": w.solver, "config": dict(w.config), "reason": w.reason}
+
+
+def trial_json(kept: Kept) -> Json:
+    trial = kept.trial
+    return key_json(kept.target, trial.problem) | {
+        "kernel_source": kept.kernel_source,
+        "compiler": kept.compiler,
+        "solver": trial.solver,
+        "config": dict(trial.config),
+        **vars(trial.result),
+        "outcome": trial.result.outcome.value,
+        "resources": trial.resources and dict(vars(trial.resources)),
+        "profile": dict(trial.profile),
+    }
+
+
+def decision_json(decided: Decided) -> Json:
+    return key_json(decided.target, decided.problem) | {"decision": decided.decision, "reason": decided.reason}
+
+
+def text(contents: Contents) -> str:
+    """One item a line, so that two exports can be compared as text."""
+    parts = {
+        "records": map(record_json, contents.records),
+        "withdrawn": map(withdrawal_json, contents.withdrawals),
+        "trials": map(trial_json, contents.trials),
+        "decisions": map(decision_json, contents.decisions),
+    }
+    lists = (f'"{name}": [\n' + ",\n".join(map(json.dumps, items)) + "\n]" for name, items in parts.items())
+    return f'{{"format": {FORMAT},\n' + ",\n".join(lists) + "}\n"
+
+
+def read(path: Path) -> Contents:
+    try:
+        document = json.loads(files.read(path))
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{path} is not whole JSON: {error}.") from None
+    found = Contents()
+    parts: dict[str, tuple[Callable[[Json], object], list[Any]]] = {
+        "records": (record_from, found.records),
+        "withdrawn": (withdrawal_from, found.withdrawals),
+        "trials": (_trial, found.trials),
+        "decisions": (_decision, found.decisions),
+    }
+    numbered = isinstance(document, dict) and isinstance(document.get("format"), int)
+    if numbered:
+        check_format(document["format"], path)
+    if not numbered or not all(isinstance(document.get(name), list) for name in parts):
+        raise InputError(f"{path} holds no llama.cpp problems: it is not the JSON that `tuner db export` writes.")
+    for name, (parse, kept) in parts.items():
+        for index, item in enumerate(document[name]):
+            try:
+                kept.append(parse(item))
+            except MALFORMED as error:
+                found.leave_out(path, f"{name}[{index}]: {error}{' is missing' * isinstance(error, KeyError)}")
+    return found
+
+
+def record_from(item: Json) -> Record:
+    entries = tuple(Entry(**entry | {"config": _config(entry)}) for entry in item["entries"])
+    return validity.record(Record(*_key(item), entries, Provenance(**item["provenance"]), Replay.PENDING))
+
+
+def withdrawal_from(item: Json) -> Withdrawal:
+    target, problem = _key(item)
+    return validity.note(Withdrawal(target, problem.tuned_at, item["solver"], _config(item), item["reason"]))
+
+
+def _trial(item: Json) -> Kept:
+    target, problem = _key(item)
+    figures = item["time_us"], item["stock_us"], item["workspace_bytes"]
+    result = Measurement(Outcome(item["outcome"]), item["detail"], *figures)
+    resources = Resources(**item["resources"]) if item["resources"] else None
+    trial = Trial(problem, item["solver"], _config(item), result, resources, item["profile"])
+    return validity.trial(Kept(target, item["kernel_source"], item["compiler"], trial))
+
+
+def _decision(item: Json) -> Decided:
+    return validity.note(Decided(*_key(item), item["decision"], item["reason"]))
+
+
+def _key(item: Json) -> tuple[Target, Problem]:
+    return Target.parse(item["target"]), Problem.parse(item["key"])
+
+
+def _config(item: Json) -> Config:
+    return read_config(item["solver"], config_text(item["config"].items()))

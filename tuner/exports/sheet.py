@@ -1,0 +1,81 @@
+"""The records as CSV, one row per target and problem.
+
+Each cell but the last is a checked number or name. The last is JSON, so no text in it can begin a formula.
+"""
+
+import csv
+import io
+import json
+from collections import defaultdict
+from pathlib import Path
+from typing import Any
+
+from tuner.errors import InputError
+from tuner.exports import document, files
+from tuner.exports.contents import FORMAT, MALFORMED, Contents, check_format
+from tuner.exports.pair import one_item
+from tuner.problem import Problem, Target
+from tuner.solvers import config_text, parse_config
+
+_SHAPE = "op", "type", "rows", "k", "batch_min", "batch_max", "experts", "experts_used"
+_SERVING = "solver", "config", "time_us", "workspace_bytes"
+_READ = "target", "key", *_SERVING, "details"
+_COLUMNS = "target", "key", *_SHAPE, *_SERVING, "stock_us", "ratio", "details"
+
+
+def text(contents: Contents) -> str:
+    rows: dict[tuple[Target, Problem], tuple[Problem, list[object]]] = {}
+    details: dict[tuple[Target, Problem], dict[str, Any]] = defaultdict(lambda: {"format": FORMAT})
+    for record in contents.records:
+        best, stock_us = record.best, record.stock.time_us
+        served = [best.solver, config_text(best.config), best.time_us, best.workspace_bytes]
+        rows[record.slot] = record.problem, [*served, stock_us, round(stock_us / best.time_us, 3)]
+        others = [document.entry_json(entry) for entry in record.entries[1:]]
+        details[record.slot].update(evidence=best.evidence, others=others, provenance=vars(record.provenance))
+    for w in contents.withdrawals:
+        rows.setdefault(w.slot, (w.problem, [""] * (len(_SERVING) + 2)))
+        withdrawn = {"solver": w.solver, "config": dict(w.config), "reason": w.reason}
+        details[w.slot].setdefault("withdrawn", []).append(withdrawn)
+    cells = [
+        [str(slot[0]), problem.key, *(getattr(problem, name) for name in _SHAPE), *figures, one_item(details[slot])]
+        for slot, (problem, figures) in rows.items()
+    ]
+    out = io.StringIO()
+    csv.writer(out, lineterminator="\n").writerows([_COLUMNS, *sorted(cells, key=lambda row: row[:2])])
+    return out.getvalue()
+
+
+def read(path: Path) -> Contents:
+    content, found = files.read(path), Contents()
+    try:
+        # A spreadsheet saves with its locale's delimiter. What is above the header is passed over.
+        delimiter = max(",;\t", key=lambda mark: content.count(f"{mark}mul_mat") + content.count(f'{mark}"mul_mat'))
+        rows = csv.reader(io.StringIO(content, newline=None), delimiter=delimiter, skipinitialspace=True)
+        names = ([name.strip().lower() for name in row] for row in rows)
+        if not (header := next((row for row in names if set(_READ) <= set(row)), None)):
+            raise InputError(f"{path} holds no llama.cpp problems: it lacks the columns {', '.join(_READ)}.")
+        for row in rows:
+            try:
+                if any(cells := [cell.strip() for cell in row]):
+                    _take(dict(zip(header, cells, strict=False)), delimiter, path, found)
+            except MALFORMED as error:
+                found.leave_out(path, error, rows.line_num)
+    except csv.Error as error:
+        raise InputError(f"{path} is not CSV: {error}.") from None
+    return found
+
+
+def _take(row: dict[str, str], delimiter: str, path: Path, found: Contents) -> None:
+    details, key = json.loads(row["details"]), {"target": row["target"], "key": row["key"]}
+    check_format(details["format"], path)
+    found.withdrawals.extend(document.withdrawal_from(item | key) for item in details.get("withdrawn", ()))
+    if row["solver"] or "provenance" in details:
+        best = {
+            "solver": row["solver"],
+            "config": dict(parse_config(row["config"])),
+            "time_us": float(row["time_us"].replace(",", ".") if delimiter == ";" else row["time_us"]),
+            "workspace_bytes": int(row["workspace_bytes"]),
+            "evidence": details["evidence"],
+        }
+        entries = [best, *details["others"]]
+        found.records.append(document.record_from(key | {"entries": entries, "provenance": details["provenance"]}))
