@@ -28,6 +28,8 @@ def db(tmp_path):
         for nwarps, result in results.items():
             trial = Trial(stored.TOKEN, "mmvq", stored.config(MMVQ, nwarps=nwarps), result)
             store.add_trial(stored.H100, stored.MADE_BY, trial)
+        variant = Trial(stored.TOKEN, "mmvq", stored.config(MMVQ, look_ahead=8), results[2])
+        store.add_trial(stored.H100, stored.MADE_BY, variant)
         store.add_trial(stored.H100, stored.MADE_BY, blas)
         store.add_trial(stored.H100, dataclasses.replace(stored.MADE_BY, compiler="nvcc 13.1"), blas)
     return tmp_path / "tuning.db"
@@ -38,10 +40,10 @@ def test_optuna_reads_a_study_for_each_problem_solver_and_compiler(cli, db):
     result = cli.json("studies", "--db", db)
     storage = JournalStorage(JournalFileBackend(result["journal"]))
     assert optuna.get_all_study_names(storage) == [study["name"] for study in result["studies"]]
-    assert [study["trials"] for study in result["studies"]] == [4, 1, 1]
+    assert [study["trials"] for study in result["studies"]] == [5, 1, 1]
     study = optuna.load_study(study_name=result["studies"][0]["name"], storage=storage)
-    assert (study.best_value, study.best_params) == (0.5, dict(stored.config(MMVQ, nwarps=4)))
-    assert [trial.state for trial in study.trials[1:]] == [TrialState.COMPLETE, TrialState.FAIL, TrialState.PRUNED]
+    assert (study.best_value, study.best_params) == (0.5, dict(stored.config(MMVQ, nwarps=4)) | {"look_ahead": 0})
+    assert [trial.state for trial in study.trials[1:4]] == [TrialState.COMPLETE, TrialState.FAIL, TrialState.PRUNED]
     assert study.trials[2].user_attrs["detail"] == "it skips a block"
 
 

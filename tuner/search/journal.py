@@ -71,9 +71,9 @@ def _is_journal(path: Path) -> bool:
 
 
 def _name(kept: Kept) -> str:
-    """Trials of other kernel sources, another compiler or other parameters do not compare, so they get a new study."""
+    """Trials of other kernel sources or another compiler do not compare, so they get a new study."""
     trial = kept.trial
-    version = paths.digest(trial.problem.key, kept.kernel_source, kept.compiler, *dict(trial.config))[:6]
+    version = paths.digest(trial.problem.key, kept.kernel_source, kept.compiler)[:6]
     return f"{kept.target} {trial.problem} {trial.solver} {version}"
 
 
@@ -82,21 +82,20 @@ def _add(storage: JournalStorage, name: str, members: Sequence[Kept]) -> None:
     facts = {"problem": first.trial.problem.key, "kernel_source": first.kernel_source, "compiler": first.compiler}
     for key, value in facts.items():
         study.set_user_attr(key, value)
-    configs = [dict(kept.trial.config) for kept in members]
-    values: dict[str, BaseDistribution] = {
-        parameter: CategoricalDistribution(sorted({config[parameter] for config in configs}))
-        for parameter in configs[0]
-    }
-    study.add_trials(_frozen(kept.trial, values) for kept in members)
+    # A config leaves out the parameters that are switched off.
+    off = {parameter: 0 for kept in members for parameter, _ in kept.trial.config}
+    configs = [off | dict(kept.trial.config) for kept in members]
+    values: dict[str, BaseDistribution] = {p: CategoricalDistribution(sorted({c[p] for c in configs})) for p in off}
+    study.add_trials(_frozen(kept.trial, config, values) for kept, config in zip(members, configs, strict=True))
 
 
-def _frozen(trial: Trial, distributions: dict[str, BaseDistribution]) -> FrozenTrial:
+def _frozen(trial: Trial, config: dict[str, int], distributions: dict[str, BaseDistribution]) -> FrozenTrial:
     result = trial.result
     state = _STATES.get(result.outcome, TrialState.FAIL)
     return optuna.trial.create_trial(
         state=state,
         value=result.cost if state == TrialState.COMPLETE else None,
-        params=dict(trial.config),
+        params=config,
         distributions=distributions,
         user_attrs=vars(result) | (vars(trial.resources) if trial.resources else {}),
     )
