@@ -19,6 +19,7 @@ from tuner.source import default
 def own_folders(tmp_path, monkeypatch):
     monkeypatch.setenv("TUNER_CACHE", str(paths.cache()))
     monkeypatch.setenv("XDG_DATA_HOME", str(tmp_path / "data"))
+    monkeypatch.setenv("WAKEPY_FAKE_SUCCESS", "1")
     monkeypatch.chdir(tmp_path)
 
 

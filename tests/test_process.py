@@ -1,8 +1,13 @@
 import subprocess
 import sys
+import time
+from concurrent.futures import CancelledError
+from pathlib import Path
 
 import psutil
 from campaigns import survivors
+
+from tuner import process
 
 # The grandchild is in a session of its own, as ninja's compilers are in groups of their own.
 GRANDCHILD = "import time; print('up', flush=True); time.sleep(60)"
@@ -21,3 +26,15 @@ def test_no_descendant_outlives_a_killed_parent():
         parent.kill()
     assert len(family) >= 2
     assert survivors(family) == []
+
+
+def test_a_pool_that_is_called_off_leaves_no_command_and_no_temporary_file(tmp_path):
+    code = "import os, tempfile, time; print(os.getpid(), tempfile.mkstemp()[1], file=open('up', 'w')); time.sleep(60)"
+    pool, up = process.Pool(1), tmp_path / "up"
+    running, waiting = (pool.submit(process.run, [sys.executable, "-c", code]) for _ in range(2))
+    while not (running.done() or (up.exists() and up.read_text())):
+        time.sleep(0.02)
+    pool.call_off()
+    pid, scratch = up.read_text().strip().split(" ", 1)
+    assert (type(running.exception()), waiting.cancelled()) == (CancelledError, True)
+    assert (psutil.pid_exists(int(pid)), Path(scratch).exists()) == (False, False)

@@ -1,5 +1,6 @@
 """Which device to tune, and with which search space."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 from tuner.backends import BACKENDS
@@ -33,6 +34,19 @@ def choose(arch: str | None, index: int | None, space_file: Path | None = None) 
     if device.arch not in ids:
         raise InputError(f"--arch {arch} is not the device present, {_label(device)}. Use --arch {device.arch}.")
     return device, space
+
+
+def every(arch: str | None, indices: Sequence[int] = (), space_file: Path | None = None) -> list[Device]:
+    """The numbered devices, or else all that can be tuned: integrated GPUs only where there is no other."""
+    if indices:
+        return [choose(arch, index, space_file)[0] for index in dict.fromkeys(indices)]
+    best, space = choose(arch, None, space_file)
+    if BACKENDS[best.backend].on_host:
+        return [best]
+    usable = [space] if space_file else spaces.built_in().values()
+    ids = spaces.select(arch, space_file)[1] if arch else [exact for one in usable for exact in one.architectures]
+    gpus = [device for backend in BACKENDS.values() if not backend.on_host for device in backend.devices()]
+    return [device for device in gpus if device.arch in ids and device.integrated == best.integrated]
 
 
 def preferred(devices: list[Device], index: int | None = None) -> Device:

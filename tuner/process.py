@@ -7,8 +7,11 @@ import re
 import shlex
 import subprocess
 import sys
+import tempfile
 import threading
+import time
 from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import CancelledError, ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -18,10 +21,12 @@ import psutil
 from tuner import reaper
 
 _FAULT = re.compile(r"\berror\b|undefined reference", re.IGNORECASE)
+_POLL_SECONDS = 0.2
 
 Command = Sequence[str | Path]
 
 _tying = threading.Lock()
+_thread = threading.local()
 _sharing_cores = 1
 
 
@@ -35,6 +40,22 @@ class Finished:
         everything = [line.rstrip()[:300] for line in self.output.splitlines() if line.strip()]
         first = next((i for i, line in enumerate(everything) if _FAULT.search(line)), None)
         return "\n".join(everything[-lines:] if first is None else everything[first : first + lines])
+
+
+class Pool(ThreadPoolExecutor):
+    """Threads whose commands can be called off, so that none of them disturbs the timings that follow."""
+
+    def __init__(self, threads: int) -> None:
+        super().__init__(threads, initializer=setattr, initargs=(_thread, "pool", self))
+        self.called_off = False
+        # A killed compiler leaves its temporary files behind.
+        self._scratch = tempfile.TemporaryDirectory(ignore_cleanup_errors=True)
+        self.env = dict.fromkeys(("TMPDIR", "TMP", "TEMP"), self._scratch.name)
+
+    def call_off(self) -> None:
+        self.called_off = True
+        self.shutdown(cancel_futures=True)
+        self._scratch.cleanup()
 
 
 def usable_cores() -> int:
@@ -92,15 +113,20 @@ def _start(command: Command, env: Mapping[str, str]) -> "subprocess.Popen[str]":
 
 
 def run(command: Command, env: Mapping[str, str] = {}, timeout: float = 600) -> Finished:
-    with _start(command, env) as child:
+    pool: Pool | None = getattr(_thread, "pool", None)
+    end = time.monotonic() + timeout
+    with _start(command, {**(pool.env if pool else {}), **env}) as child:
         try:
-            output, _ = child.communicate(timeout=timeout)
-        except subprocess.TimeoutExpired:
-            return Finished(False, f"error: {Path(command[0]).name} did not finish in {timeout:.0f} s")
+            while time.monotonic() < end:
+                if pool and pool.called_off:
+                    raise CancelledError
+                with contextlib.suppress(subprocess.TimeoutExpired):
+                    output, _ = child.communicate(timeout=_POLL_SECONDS)
+                    return Finished(child.returncode == 0, output)
         finally:
             if child.poll() is None:
                 kill_tree(child.pid)
-    return Finished(child.returncode == 0, output)
+    return Finished(False, f"error: {Path(command[0]).name} did not finish in {timeout:.0f} s")
 
 
 def follow(command: Command, env: Mapping[str, str], on_line: Callable[[str], None]) -> Finished:

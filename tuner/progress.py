@@ -7,6 +7,8 @@ from contextlib import contextmanager
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
 
+from tuner import duration
+
 _LOG_EVERY_SECONDS = 20
 
 _console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
@@ -20,13 +22,17 @@ def printable(text: str) -> str:
 
 def say(message: str) -> None:
     _console.print(printable(message))
+    _log(message)
+
+
+def _log(message: str) -> None:
     for listener in _listeners:
         listener(printable(message))
 
 
 @contextmanager
 def copied_to(listener: Callable[[str], None], only: bool = False) -> Iterator[None]:
-    """Hands the listener every line that is said. With `only`, stderr gets nothing meanwhile."""
+    """Hands the listener the lines that a log gets. With `only`, stderr gets nothing meanwhile."""
     _listeners.append(listener)
     quiet, _console.quiet = _console.quiet, only
     try:
@@ -48,9 +54,10 @@ def task(title: str) -> Iterator[Callable[[float], None]]:
             nonlocal logged
             bars.update(bar, completed=done)
             now = time.monotonic()
-            if not _console.is_terminal and now - logged > _LOG_EVERY_SECONDS and 0 < done < 1:
+            if now - logged > _LOG_EVERY_SECONDS and 0 < done < 1:
                 logged = now
-                say(f"{title}: {done:.0%}, about {(now - started) * (1 - done) / done:.0f} s left")
+                left = duration.spelled((now - started) * (1 - done) / done)
+                (_log if _console.is_terminal else say)(f"{title}: {done:.0%}, about {left} left")
 
         yield update
     say(f"{title}: {time.monotonic() - started:.0f} s")

@@ -6,7 +6,7 @@ import math
 import os
 import tempfile
 from collections.abc import Iterable, Mapping, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor, wait
+from concurrent.futures import Future, wait
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -43,17 +43,17 @@ Built = dict[Kernel, Compiled | Refused]
 
 @dataclass(frozen=True)
 class Batch:
-    """Kernels that are being compiled. Leaving it drops the units that have not begun."""
+    """Kernels that are being compiled. Leaving it drops the units that are not finished."""
 
     cached: Built
     units: Sequence[Future[Built]]
-    pool: ThreadPoolExecutor
+    pool: process.Pool
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self.pool.shutdown(wait=False, cancel_futures=True)
+        self.pool.call_off()
 
     def results(self, timeout: float | None = None) -> Built:
         """Of the units that are finished in time."""
@@ -107,7 +107,7 @@ class Builder:
         missing = [kernel for kernel, found in cached.items() if not found and not kernel.solver.own_unit]
         cores = max(process.usable_cores() - spare_cores, 1)
         count = min(len(missing), cores * math.ceil(len(missing) / _MAX_PER_UNIT / cores))
-        pool = ThreadPoolExecutor(cores)
+        pool = process.Pool(cores)
         units = [pool.submit(self._compile, unit) for unit in [*alone, *(missing[i::count] for i in range(count))]]
         return Batch({kernel: found for kernel, found in cached.items() if found}, units, pool)
 

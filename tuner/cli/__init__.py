@@ -5,7 +5,7 @@ import sys
 import typer
 
 from tuner import progress
-from tuner.cli import analysis, apply, db, studies, tuning
+from tuner.cli import analysis, apply, campaign, db, studies, tuning
 from tuner.errors import TunerError
 
 app = typer.Typer(
@@ -18,6 +18,7 @@ app.add_typer(tuning.app)
 app.add_typer(analysis.app)
 app.add_typer(apply.app)
 app.add_typer(db.app)
+app.add_typer(campaign.app)
 app.add_typer(studies.app)
 
 

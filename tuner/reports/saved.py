@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from tuner import reports
+from tuner.campaign import state, status
 from tuner.errors import InputError
 from tuner.reports import runs
 
@@ -14,13 +15,20 @@ MAX_BYTES = 1 << 28
 
 
 def report(paths: Sequence[Path], output: Path | None) -> dict[str, Any]:
-    """Each path is a run's JSON or its output folder. Several would not share the folder of one."""
-    results = [_read(path / RESULT if path.is_dir() else path) for path in paths]
+    """Each path is a run's JSON or an output folder, a campaign's too. Several would not share the folder of one."""
+    results, remarks = [], []
+    for path in paths:
+        if (path / state.NAME).is_file():
+            finished, said = status.for_report(path)
+            results += finished
+            remarks += said
+        else:
+            results.append(_read(path / RESULT if path.is_dir() else path))
     beside = Path() if len(paths) > 1 else paths[0] if paths[0].is_dir() else paths[0].parent
     folder = output or beside
     if folder.is_file():
         raise InputError(f"-o takes a folder, and {folder} is a file.")
-    page = reports.write(results, folder)
+    page = reports.write(results, folder, remarks)
     fields = ("model", "stand_in", "device", "target", "end_to_end")
     return {
         "runs": [{name: result[name] for name in fields} for result in results],

@@ -25,6 +25,8 @@ MIN_ROUNDS = 6
 """A problem's trials come in at least this many rounds, so that most proposals can learn from earlier ones."""
 _SLOW_AT_ONCE = 8
 _CORES_FOR_MEASURING = 2
+# A worker never unloads a kernel, and a process can map only so many libraries.
+_KERNELS_PER_WORKER = 3000
 
 
 @dataclass(frozen=True)
@@ -81,7 +83,7 @@ def search(lab: Lab, jobs: Sequence[Job], limits: Limits) -> Findings:
         with progress.task("Searching") as update, closing(_rounds(lab, lines, limits)) as trials:
             for trial in trials:
                 count(trial)
-                by_time = 1 - (limits.seconds_left or 0) / budget if budget else 0
+                by_time = 1 - (limits.seconds_left or 0) / budget if budget and limits.open_ended else 0
                 update(max(1 - sum(line.left for line in lines) / wanted, by_time))
 
     passed = {job.problem: _passed(lab, job.problem, lines) for job in jobs}
@@ -110,12 +112,15 @@ def _rounds(lab: Lab, lines: Sequence[Line], limits: Limits) -> Generator[Trial,
         spare = _CORES_FOR_MEASURING if pending else 0
         return stack.enter_context(lab.builder.start(kernels, spare)) if kernels else None
 
-    batch = None
+    batch, loaded = None, 0
     with ExitStack() as stack:
         while batch := batch or begin([]):
             built = batch.results(limits.seconds_left)
             stack.close()
             require_a_working_compiler(built, least=4)
+            if (loaded := loaded + len(built)) > _KERNELS_PER_WORKER:
+                lab.worker.stop()
+                loaded = len(built)
             pairs = _pairs(lines, list(built))
             batch = begin([line for line, _ in pairs]) if overlap else None
             for line, kernel in pairs:

@@ -1,0 +1,146 @@
+"""How a campaign shares out its time, against a clock and a device that only count."""
+
+import time
+from collections import Counter
+from pathlib import Path
+
+import pytest
+from campaigns import write
+
+from tuner import database
+from tuner.campaign import file, schedule, shares, state, steps
+from tuner.campaign.crew import DeviceGone, StepFailed
+from tuner.placement import Placement
+from tuner.problem import Problem, Target
+from tuner.records import Measurement, Outcome, Provenance, Trial
+from tuner.served import Served
+from tuner.worker.bench import Baseline
+from tuner.workload import Job, Workload
+
+
+def workload(shares_by_rows, kind="q4_K"):
+    baseline = Baseline(Measurement(Outcome.OK, time_us=10, stock_us=10), pass_seconds=0.001)
+    jobs = [Job(Problem(kind, rows, 512), 1, baseline, share) for rows, share in shares_by_rows.items()]
+    return Workload(jobs, [], Served(Path("m.gguf"), Placement()), {1: 0.004})
+
+
+class Crew:
+    """Its final checks take `pace` times what the campaign estimates."""
+
+    identity = steps.Identity(Target("cuda", "sm_90", 132), Provenance("card", "source", "compiler", "driver"))
+
+    def __init__(self, monkeypatch):
+        self.now, self.pace, self.done, self.fault = 0.0, 1.0, [], lambda step: None
+        for module in (schedule, state):
+            monkeypatch.setattr(module, "time", self)
+
+    def time(self):
+        return self.now
+
+    monotonic = time
+
+    def size(self):
+        return 1
+
+    def do(self, step):
+        self.fault(step)
+        self.done.append(step)
+        match step:
+            case steps.Survey(model):
+                self.now += 10
+                return steps.Surveyed(workload({64: 0.5, 128 + int(Path(model.model).stem): 0.3}), 10, 1)
+            case steps.Search(jobs, limits):
+                self.now = limits.until or self.now + 1
+                with database.opened(Path("tuning.db")) as store:
+                    trial = Trial(jobs[0].problem, "mmvq", (), Measurement(Outcome.OK))
+                    store.add_trial(self.identity.target, self.identity.provenance, trial)
+                return {}
+            case steps.Accept(_, survey, _, until):
+                self.now = min(max(until, self.now), self.now + 20) + self.pace * shares.accept_seconds(survey)
+                return {}
+            case steps.Deliver(models):
+                self.now += self.pace * shares.deliver_seconds([survey for _, survey in models.values()])
+                return steps.Delivered("host", {name: {"model": "../m"} for name in models}, {})
+
+    def campaign(self, models=3, **settings):
+        campaign = file.load(write(models=[f"{number}.gguf" for number in range(models)], **settings))
+        with state.opened(campaign, self.now) as journal:
+            whole = schedule.Schedule(campaign, journal, self, lambda: None).run()
+        return whole, *journal.state.tracks.values()
+
+    def count(self, kind):
+        return Counter(map(type, self.done))[kind]
+
+
+@pytest.fixture
+def crew(monkeypatch):
+    return Crew(monkeypatch)
+
+
+@pytest.mark.parametrize("pace", [0.3, 1, 3])
+def test_a_long_campaign_builds_early_and_learns_how_long_its_checks_take(crew, pace):
+    crew.pace = pace
+    _, track = crew.campaign(budget="1h")
+    assert crew.now == pytest.approx(3600, rel=0.05)
+    assert (crew.count(steps.Deliver), len(track.results)) == (2, 3)
+    assert {len(step.jobs) for step in crew.done if isinstance(step, steps.Search)} == {4}
+
+
+def test_models_that_do_not_fit_the_budget_are_left(crew):
+    _, track = crew.campaign(models=20, budget="5m")
+    assert crew.now < 315
+    assert crew.count(steps.Search) > 0
+    assert 1 < len(track.results) == 20 - len(track.left) < 20
+
+
+def test_a_budget_too_short_for_a_search_still_gets_a_trial_and_a_build(crew):
+    _, track = crew.campaign(models=1, budget="5s")
+    assert [step.limits.trials for step in crew.done if isinstance(step, steps.Search)] == [1]
+    assert len(track.results) == 1
+
+
+def test_a_lost_device_leaves_its_models_and_a_resume_has_the_rest_of_the_budget(crew):
+    def lost(step):
+        if crew.now > 1800:
+            raise DeviceGone("It fell off the bus.")
+
+    crew.fault = lost
+    whole, track = crew.campaign(budget="1h")
+    assert (whole, len(track.left), len(track.results)) == (False, 3, 3)
+    crew.fault = lambda step: None
+    crew.now += 10_000
+    whole, track = crew.campaign(budget="1h")
+    assert (whole, track.left, crew.count(steps.Survey)) == (True, {}, 3)
+    assert crew.now - 10_000 == pytest.approx(3600, rel=0.05)
+
+
+def test_a_search_that_keeps_failing_still_ends_in_the_final_checks(crew):
+    def fails(step):
+        if isinstance(step, steps.Search):
+            raise StepFailed("The machine ran out of memory.")
+
+    crew.fault = fails
+    assert len(crew.campaign(budget="1h")[1].results) == 3
+
+
+def test_a_time_to_stop_is_not_moved_on_by_a_resume():
+    campaign = file.load(write(models="synth:tiny", until="07:30"))
+    with state.opened(campaign, time.monotonic()) as journal, journal.editing() as stored:
+        assert 0 < stored.seconds_left() <= 25 * 3600
+        stored.stop_at -= 2 * 86400
+    with state.opened(campaign, time.monotonic()) as journal:
+        assert journal.deadline() < time.time()
+
+
+def test_a_shared_problem_counts_for_all_its_models():
+    merged = shares.merged([workload({64: 0.2, 128: 0.3}), workload({64: 0.2})])
+    assert {job.problem.rows: job.share for job in merged} == pytest.approx({64: 0.2, 128: 0.15})
+
+
+@pytest.mark.parametrize("devices", [1, 2, 3, 9])
+def test_every_problem_is_dealt_once_and_no_device_is_left_idle(devices):
+    jobs = workload({1: 0.3, 2: 0.1, 3: 0.05}).jobs + workload({4: 0.4, 5: 0.05}, "q6_K").jobs
+    hands = shares.dealt(jobs, devices)
+    assert sorted(job.problem.rows for hand in hands for job in hand) == [1, 2, 3, 4, 5]
+    assert len(hands) == min(devices, 5)
+    assert devices != 2 or [{job.problem.type for job in hand} for hand in hands] == [{"q4_K"}, {"q6_K"}]

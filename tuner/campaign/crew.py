@@ -1,0 +1,126 @@
+"""The devices of one target, and whose fault it is when a step fails."""
+
+import dataclasses
+import errno
+import shutil
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Protocol, TypeVar
+
+from tuner import database, paths, progress, start
+from tuner.backends.interface import Device
+from tuner.campaign.file import Campaign
+from tuner.campaign.steps import Identity, Station, Step, require_the_device
+from tuner.database import Database
+from tuner.errors import MachineFault, TunerError
+
+R = TypeVar("R")
+
+# After a write has failed, its scratch files are gone again.
+_NEARLY_FULL_BYTES = 64 << 20
+
+
+class StepFailed(TunerError):
+    """The machine is sound, so the other steps go on."""
+
+
+class DeviceGone(MachineFault):
+    pass
+
+
+class DiskFull(MachineFault):
+    pass
+
+
+class Crew(Protocol):
+    @property
+    def identity(self) -> Identity: ...
+
+    def size(self) -> int: ...
+
+    def do(self, step: Step[R]) -> R:
+        """On a free device. Raises DeviceGone when the target has none left."""
+
+
+@dataclass(frozen=True)
+class Alone:
+    """One device, driven from this process."""
+
+    campaign: Campaign
+    station: Station
+
+    @property
+    def identity(self) -> Identity:
+        return self.station.identity
+
+    def size(self) -> int:
+        return 1
+
+    def do(self, step: Step[R]) -> R:
+        with watching_the_disks(self.campaign), database.opened(self.campaign.database) as store:
+            return perform(self.campaign, self.station, step, store)
+
+
+def set_up(campaign: Campaign, device: Device) -> Station:
+    progress.say(f"Setting up {device.name} ({device.arch}, device {device.index})")
+    site = start.site(dataclasses.replace(campaign.options, arch=device.arch, device=device.index))
+    site = dataclasses.replace(site, space=campaign.changed(site.space))
+    started = time.monotonic()
+    with scratch_database() as store, site.lab(store) as lab:
+        return Station(site, Identity(lab.target, lab.provenance), time.monotonic() - started)
+
+
+@contextmanager
+def scratch_database() -> Iterator[Database]:
+    with (
+        tempfile.TemporaryDirectory(dir=paths.cache("kernels")) as folder,
+        database.opened(Path(folder, "db")) as store,
+    ):
+        yield store
+
+
+def perform(campaign: Campaign, station: Station, step: Step[R], store: Database) -> R:
+    """Every step has a lab of its own, and so a fresh allowance of device resets."""
+    with ExitStack() as stack:
+        with _needing_the_device():
+            lab = stack.enter_context(station.site.lab(store))
+        try:
+            with watching_the_disks(campaign):
+                return step(station, lab)
+        except DiskFull:
+            raise
+        except (TunerError, OSError, MemoryError) as error:
+            with _needing_the_device():
+                require_the_device(lab)
+            raise StepFailed(str(error)) from None
+
+
+@contextmanager
+def _needing_the_device() -> Iterator[None]:
+    try:
+        yield
+    except TunerError as error:
+        raise DeviceGone(str(error)) from None
+
+
+@contextmanager
+def watching_the_disks(campaign: Campaign) -> Iterator[None]:
+    """A full disk shows as a failure of whatever wrote last: SQLite, a compiler, a copy."""
+    try:
+        yield
+    except DiskFull:
+        raise
+    except (TunerError, OSError) as error:
+        folders = campaign.database.parent, campaign.options.output, paths.cache(), Path(tempfile.gettempdir())
+        free = {folder: shutil.disk_usage(folder).free for folder in folders if folder.is_dir()}
+        fullest = min(free, key=free.__getitem__)
+        if free[fullest] > _NEARLY_FULL_BYTES and getattr(error, "errno", None) not in (errno.ENOSPC, errno.EDQUOT):
+            raise
+        raise DiskFull(
+            f"The disk is full at {getattr(error, 'filename', None) or fullest}. All finished work is kept. "
+            "Free some space (`tuner cache` shows the tuner's share), and the same command goes on from there."
+        ) from None

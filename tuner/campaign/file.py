@@ -1,0 +1,220 @@
+"""The campaign file. docs/campaigns.md describes its keys."""
+
+import dataclasses
+import difflib
+import glob
+import re
+import shlex
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from datetime import date, datetime
+from pathlib import Path
+from typing import Annotated, Any, Self
+
+import pydantic
+from pydantic import AfterValidator, BeforeValidator, Field
+
+from tuner import duration, paths, placement, yaml_file
+from tuner.build import base
+from tuner.errors import InputError
+from tuner.model import header, resolve
+from tuner.options import Options
+from tuner.search import space as spaces
+
+
+def _passes(check: Callable[[Any], object]) -> AfterValidator:
+    """Makes one of the command line's own checks name the field."""
+
+    def validate(value: Any) -> Any:
+        try:
+            check(value)
+        except InputError as error:
+            raise ValueError(str(error)) from None
+        return value
+
+    return AfterValidator(validate)
+
+
+def _listed(value: Any) -> Any:
+    return value if isinstance(value, list) else [value]
+
+
+def _numbers(value: Any) -> Any:
+    return value.replace(",", " ").split() if isinstance(value, str) else _listed(value)
+
+
+def _words(value: Any) -> Any:
+    """A backslash stays, since -ot takes regular expressions."""
+    if isinstance(value, str):
+        return shlex.split(" ".join(value.split()).replace("\\", "\\\\"))
+    return [str(word) for word in _listed(value)]
+
+
+def _text(value: Any) -> Any:
+    return str(value) if isinstance(value, int | float | date) else value
+
+
+def _check_model(name: str) -> None:
+    if name.startswith("synth:"):
+        resolve.resolve(name)
+    elif name.startswith("hf:") and not re.fullmatch(r"hf:[^/]+/[^/]+/.+", name):
+        raise InputError(f"{name!r} should look like hf:OWNER/REPO/FILE.gguf.")
+
+
+_Sizes = Annotated[tuple[pydantic.PositiveInt, ...], BeforeValidator(_numbers), Field(min_length=1)]
+_Flags = Annotated[tuple[str, ...], BeforeValidator(_words), _passes(placement.parse)]
+_Names = Annotated[tuple[str, ...], BeforeValidator(_listed)]
+_Text = Annotated[str, BeforeValidator(_text)]
+_Path = Annotated[str, BeforeValidator(_text), Field(pattern=r"^[^\x00]+$")]
+
+
+class _Serving(yaml_file.Strict):
+    batch: _Sizes | None = None
+    ubatch: Annotated[int, Field(ge=1, le=1 << 16)] | None = None
+    flags: _Flags = ()
+
+    @pydantic.model_validator(mode="before")
+    @classmethod
+    def _without_empty_keys(cls, fields: dict[str, Any]) -> dict[str, Any]:
+        return {key: value for key, value in fields.items() if value is not None or key not in cls.model_fields}
+
+
+class _Model(_Serving):
+    model: Annotated[_Path, _passes(_check_model)]
+
+
+def _models(value: Any) -> Any:
+    return [item if isinstance(item, dict) else {"model": item} for item in _listed(value)]
+
+
+def _devices(value: Any) -> Any:
+    return [] if str(value).lower() == "all" else _numbers(value)
+
+
+class _File(_Serving):
+    models: Annotated[tuple[_Model, ...], BeforeValidator(_models), Field(min_length=1)]
+    budget: Annotated[_Text, _passes(duration.seconds)] | None = None
+    until: Annotated[_Text, _passes(lambda text: duration.next_time(text, datetime.now()))] | None = None
+    trials: pydantic.PositiveInt | None = None
+    arch: str | None = None
+    devices: Annotated[tuple[pydantic.NonNegativeInt, ...], BeforeValidator(_devices)] = ()
+    space: Any = None
+    min_gain: Annotated[float, BeforeValidator(lambda v: str(v).rstrip("% ")), Field(ge=0, le=1000)] = 5
+    max_workspace: pydantic.NonNegativeInt = 512
+    llama_cpp: _Path | None = None
+    bundle: _Path | None = None
+    cmake: Annotated[_Names, _passes(base.check_options)] = ()
+    tools: _Names | None = None
+    db: _Path | None = None
+    output: _Path | None = None
+
+    @pydantic.model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if not isinstance(self.space, str | dict | None):
+            raise ValueError("space: give a file's name, or a mapping of changes to the built-in search space")
+        if self.bundle and (self.llama_cpp or self.cmake or self.tools is not None):
+            raise ValueError("bundle: it is already built, so it goes with none of llama_cpp, cmake and tools")
+        for number, item in enumerate(self.models):
+            if placement.parse(item.flags).threads:
+                raise ValueError(f"models.{number}.flags: -t is for all models, so it goes in the campaign's flags")
+        return self
+
+
+@dataclass(frozen=True)
+class Campaign:
+    path: Path
+    options: Options
+    """What all models have in common."""
+    models: dict[str, Options]
+    """By a name that changes whenever the model's workload may."""
+    devices: tuple[int, ...]
+    space_changes: dict[str, Any]
+    until: str | None
+
+    @property
+    def database(self) -> Path:
+        return self.options.database or paths.default_database()
+
+    def changed(self, space: spaces.Space) -> spaces.Space:
+        return space.overridden(self.space_changes, f"`space` in {self.path}") if self.space_changes else space
+
+    def check_start(self, files_here: bool = True) -> None:
+        """What must hold when a campaign begins, and need not when it is resumed."""
+        if self.until and duration.next_time(self.until, datetime.now()).timestamp() < time.time():
+            raise InputError(f"{self.path} is not a valid campaign. until: {self.until} has passed.")
+        for path in (Path(str(o.model)) for o in self.models.values() if _is_file(str(o.model))):
+            if files_here and not path.exists():
+                close = difflib.get_close_matches(path.name, [other.name for other in path.parent.glob("*.gguf")], 1)
+                hint = f" Did you mean {close[0]}?" if close else ""
+                raise InputError(f"{self.path} is not a valid campaign. models: {path} does not exist.{hint}")
+
+
+def load(path: Path, database: Path | None = None, output: Path | None = None) -> Campaign:
+    """Paths in the file start from its folder. `database` and `output` take the place of the file's."""
+    complaint = f"{path} is not a valid campaign."
+    file = yaml_file.validated(_File, yaml_file.read(path, "campaign"), complaint)
+    folder = path.absolute().parent
+
+    def placed(name: str | None) -> Path | None:
+        return folder / Path(name).expanduser() if name else None
+
+    tools = file.tools and [name for name in file.tools if name != "none"]
+    toys = all(item.model.startswith("synth:") and resolve.resolve(item.model).toy for item in file.models)
+    options = Options(
+        arch=file.arch,
+        space=placed(file.space) if isinstance(file.space, str) else None,
+        llama_cpp=placed(file.llama_cpp),
+        bundle=placed(file.bundle),
+        cmake=file.cmake,
+        tools=() if toys and tools is None and not file.bundle else tools,
+        llama_flags=file.flags,
+        database=database.absolute() if database else placed(file.db),
+        output=output.absolute() if output else placed(file.output) or folder / f"{path.stem}-results",
+        trials=file.trials,
+        budget_seconds=duration.seconds(file.budget) if file.budget else None,
+        min_gain=file.min_gain / 100,
+        max_workspace_mb=file.max_workspace,
+    )
+    changes = file.space if isinstance(file.space, dict) else {}
+    campaign = Campaign(path.absolute(), options, {}, file.devices, changes, file.until)
+    field = "arch"
+    try:
+        if file.arch:
+            space, _ = spaces.select(file.arch, options.space)
+            field = "space"
+            campaign.changed(space)
+        for number, item in enumerate(file.models):
+            field = f"models.{number}"
+            sizes, ubatch = item.batch or file.batch, item.ubatch or file.ubatch
+            flags, batches = (*file.flags, *item.flags), sizes and ",".join(map(str, sizes))
+            placement.batch_sizes(batches or None, placement.parse(flags, ubatch))
+            for name in _matches(item.model, folder):
+                own = dataclasses.replace(
+                    options, model=name, llama_flags=flags, batches=batches or None, ubatch=ubatch
+                )
+                campaign.models[paths.digest(name, _stamp(name), flags, batches, ubatch, file.space)] = own
+    except InputError as error:
+        raise InputError(f"{complaint} {field}: {error}") from None
+    return campaign
+
+
+def _is_file(name: str) -> bool:
+    return not name.startswith(("synth:", "hf:"))
+
+
+def _stamp(name: str) -> int | None:
+    return Path(name).stat().st_mtime_ns if _is_file(name) and Path(name).exists() else None
+
+
+def _matches(name: str, folder: Path) -> list[str]:
+    """A split model is named once, by its first shard."""
+    if not _is_file(name):
+        return [name]
+    found = [folder / Path(name).expanduser()]
+    if not found[0].exists() and re.search(r"[*?[]", name):
+        pattern = str(Path(name).expanduser())
+        found = [folder / match for match in sorted(glob.glob(pattern, root_dir=folder, recursive=True))]  # noqa: PTH207
+        if not (found := [path for path in found if path.suffix.lower() == ".gguf"]):
+            raise InputError(f"No GGUF file matches {folder / pattern}.")
+    return list(dict.fromkeys(str(path.parent / header.shard_names(path.name)[0]) for path in found))

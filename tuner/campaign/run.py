@@ -1,0 +1,112 @@
+"""A campaign, from its file to its report."""
+
+import contextlib
+import importlib.util
+import signal
+import threading
+import time
+from collections.abc import Callable
+from contextlib import ExitStack
+from datetime import datetime
+from functools import partial
+from typing import Any
+
+from wakepy import keep
+
+from tuner import cache, database, hardware, progress, reports
+from tuner.backends.interface import Device
+from tuner.campaign import crew, state, status
+from tuner.campaign.file import Campaign
+from tuner.campaign.schedule import Schedule
+from tuner.campaign.state import Journal
+from tuner.errors import InputError, TunerError
+
+LOG = "campaign.log"
+
+_reporting = threading.Lock()
+
+
+def run(campaign: Campaign, scheduler: str | None, started: float) -> dict[str, Any]:
+    """`started` is when the budget began to count, on time.monotonic()."""
+    devices = _checked_devices(campaign, scheduler)
+    with ExitStack() as stack:
+        # Batch systems and shutdowns end a job with this signal.
+        stack.callback(signal.signal, signal.SIGTERM, signal.signal(signal.SIGTERM, signal.default_int_handler))
+        stack.enter_context(crew.watching_the_disks(campaign))
+        journal = stack.enter_context(state.opened(campaign, started))
+        stack.enter_context(progress.copied_to(partial(_log, journal)))
+        if not stack.enter_context(keep.running(on_fail="pass")).active:
+            progress.say("This system offers no way to keep the machine awake. If it sleeps when idle, turn that off.")
+        for note in journal.state.notes:
+            progress.say(note)
+        cache.trim()
+        report = partial(_report, journal)
+        try:
+            whole = _work(campaign, journal, devices, scheduler, report)
+        except KeyboardInterrupt:
+            progress.say("Interrupted.")
+            raise TunerError("Finished builds and trials are kept; the same command goes on from there.") from None
+        except TunerError as error:
+            with contextlib.suppress(OSError):
+                journal.note(f"The campaign stopped: {error}", aloud=False)
+                report()
+            raise
+        with journal.editing() as ending:
+            for track in ending.tracks.values():
+                absent = set(ending.models) - {*track.results, *track.failed, *track.left}
+                track.left |= dict.fromkeys(absent, "No device of this target took part since the resume.")
+        report()
+        with journal.editing() as ending:
+            ending.finished = whole
+    cache.trim()
+    return status.of(journal.folder)
+
+
+def _checked_devices(campaign: Campaign, scheduler: str | None) -> list[Device]:
+    """Refuses what it can before any work. A cluster's devices and files are for its workers to judge."""
+    options, devices = campaign.options, []
+    cache.cap()
+    database.check(campaign.database)
+    if any(folder.is_file() for folder in (options.output, *options.output.parents)):
+        raise InputError(f"The output folder {options.output} cannot be made, since a file is in the way.")
+    if not state.unfinished(campaign):
+        campaign.check_start(files_here=not scheduler)
+    if not scheduler:
+        devices = hardware.every(options.arch, campaign.devices, options.space)
+        for device in devices:
+            campaign.changed(hardware.choose(device.arch, device.index, options.space)[1])
+    if (scheduler or len(devices) > 1) and not importlib.util.find_spec("distributed"):
+        raise InputError("Several devices need `pip install distributed`. Or choose one in the campaign: `devices: 0`.")
+    return devices
+
+
+def _work(
+    campaign: Campaign, journal: Journal, devices: list[Device], scheduler: str | None, report: Callable[[], None]
+) -> bool:
+    def schedule(workers: crew.Crew) -> bool:
+        return Schedule(campaign, journal, workers, report).run()
+
+    if len(devices) == 1:
+        started = time.monotonic()
+        station = crew.set_up(campaign, devices[0])
+        journal.discount_set_up(time.monotonic() - started)
+        return schedule(crew.Alone(campaign, station))
+
+    from tuner.campaign import cluster, link
+
+    with link.connected(scheduler, len(devices)) as connection:
+        return cluster.Cluster(campaign, journal, connection, local=not scheduler).run(schedule)
+
+
+def _log(journal: Journal, line: str) -> None:
+    journal.state.activity = line
+    with contextlib.suppress(OSError), (journal.folder / LOG).open("a", encoding="utf-8") as log:
+        log.write(f"{datetime.now():%Y-%m-%d %H:%M:%S} {line}\n")
+
+
+def _report(journal: Journal) -> None:
+    targets = list(journal.state.tracks)
+    with _reporting:
+        for target in [None, *targets] if len(targets) > 1 else [None]:
+            runs, remarks = status.for_report(journal.folder, target)
+            reports.write(runs, journal.folder / (target or ""), remarks)

@@ -1,0 +1,214 @@
+"""One target's campaign: survey the models, search their problems together, and end in time with a checked build."""
+
+import math
+import time
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
+
+from tuner import database, duration, progress
+from tuner.campaign import shares, steps
+from tuner.campaign.crew import Crew, DeviceGone, StepFailed
+from tuner.campaign.file import Campaign
+from tuner.campaign.state import Journal, Track
+from tuner.search.loop import Limits
+from tuner.workload import Job
+
+T = TypeVar("T")
+
+# For the report, and for the checks' growth with the number of trials.
+_SPARE_SECONDS, _SPARE_SHARE = 2.0, 0.005
+_MARGIN = 1.15
+_FINALIST_SECONDS, _FINALIST_SHARE = 20.0, 0.12
+_LEAST_SEARCH_SHARE = 0.15
+# With this many times as long as the final checks take, they are also run early.
+_ROOM_FOR_AN_EARLY_BUILD = 6
+_SLICE_SECONDS, _LEAST_SLICES = 900.0, 3
+_MAX_FAULTS, _FORGIVEN_AFTER_SECONDS = 3, 120.0
+
+
+class Schedule:
+    def __init__(self, campaign: Campaign, journal: Journal, crew: Crew, report: Callable[[], object]) -> None:
+        self._campaign, self._journal, self._crew, self._report = campaign, journal, crew, report
+        self._target, self._deadline = crew.identity.target, journal.deadline()
+        if self._deadline is not None:
+            self._deadline -= max(_SPARE_SECONDS, _SPARE_SHARE * (self._deadline - time.time()))
+        self._jobs: list[Job] = []
+        with journal.editing() as state:
+            track = state.tracks.get(str(self._target))
+            if not track or not track.identity.shares_trials_with(crew.identity):
+                track = state.tracks[str(self._target)] = Track(identity=crew.identity)
+            track.surveys = {name: track.surveys[name] for name in campaign.models if name in track.surveys}
+            track.results = {name: result for name, result in track.results.items() if name in track.surveys}
+            track.failed, track.left = {}, {}
+        self._track = track
+
+    def run(self) -> bool:
+        """False if the target's devices were lost before the end."""
+        try:
+            self._each(self._survey, [name for name in self._campaign.models if name not in self._track.surveys])
+            if self._track.surveys:
+                self._jobs = shares.merged([survey.workload for survey in self._track.surveys.values()])
+                progress.say(
+                    f"{self._target}: {len(self._jobs)} different problems in {len(self._track.surveys)} models."
+                )
+                self._tune()
+        except DeviceGone as error:
+            progress.say(f"{self._target} has no device left. {error}")
+            with self._journal.editing():
+                waiting = (name for name in self._campaign.models if name not in self._track.failed)
+                self._track.left = dict.fromkeys(waiting, f"No device was left. {error}") | self._track.left
+            return False
+        return True
+
+    def _tune(self) -> None:
+        if self._deadline is None:
+            self._search(math.inf)
+        else:
+            needed, left = self._final_seconds(), self._deadline - time.time()
+            if self._track.final_seconds is None and left > _ROOM_FOR_AN_EARLY_BUILD * needed:
+                # It leaves a build whatever happens later, and shows how much time the last checks need.
+                self._search(time.time() + min(left / 4, 4 * needed))
+                if self._jobs:
+                    self._try_the_untried()
+                    self._finish(early=True)
+            self._search(self._end_of_search(self._deadline))
+            self._try_the_untried()
+        self._finish(early=False)
+
+    def _final_seconds(self) -> float:
+        return _MARGIN * (self._track.final_seconds or shares.final_seconds(self._track.surveys.values()))
+
+    def _end_of_search(self, deadline: float) -> float:
+        needed, left = self._final_seconds(), max(deadline - time.time(), 0)
+        if needed > left:
+            self._note(
+                f"The final checks need about {duration.spelled(needed)}, and {duration.spelled(left)} are left."
+            )
+        tests = sum(len(survey.workload.step_seconds) for survey in self._track.surveys.values())
+        progress.say(f"{self._target}: {duration.spelled(needed)} are set aside for the final checks.")
+        return deadline - needed - min(_FINALIST_SECONDS * tests, _FINALIST_SHARE * left)
+
+    def _try_the_untried(self) -> None:
+        """However late it is, since a model without any trial would have nothing to check."""
+        workloads = (survey.workload for survey in self._track.surveys.values())
+        if jobs := shares.merged([load for load in workloads if not any(self._trial_counts(load.jobs).values())]):
+            self._search_in_parallel([steps.Search(jobs, Limits(trials=1))])
+
+    def _survey(self, name: str) -> None:
+        if self._track.surveys and self._deadline is not None:
+            surveys = list(self._track.surveys.values())
+            with_this_one = _MARGIN * shares.final_seconds(surveys) * (1 + 1 / len(surveys))
+            if with_this_one > (1 - _LEAST_SEARCH_SHARE) * (self._deadline - time.time()):
+                progress.say(f"There is no time for {self._campaign.models[name].model}.")
+                with self._journal.editing():
+                    self._track.left[name] = "There was no time for it. Give the campaign longer."
+                return
+        try:
+            survey = self._crew.do(steps.Survey(self._campaign.models[name]))
+        except StepFailed as error:
+            self._fail(name, error)
+            return
+        counts = self._trial_counts(survey.workload.jobs)
+        with self._journal.editing():
+            self._track.surveys[name], self._track.final_seconds = survey, None
+            self._track.opening, self._track.settled = counts | self._track.opening, counts | self._track.settled
+
+    def _trial_counts(self, jobs: Sequence[Job]) -> dict[str, int]:
+        made_by = self._crew.identity.provenance
+        with database.reading(self._campaign.database) as store:
+            return {job.problem.key: len(store.trials(self._target, made_by, job.problem)) for job in jobs}
+
+    def _search(self, end: float) -> None:
+        """In slices, between which the problems are dealt anew to the devices that there are by then."""
+        window, faults = end - time.time(), 0
+        while self._jobs and faults < _MAX_FAULTS and (started := time.time()) < end:
+            hands = shares.dealt(self._jobs, max(self._crew.size(), 1))
+            length = min(_SLICE_SECONDS, window / _LEAST_SLICES if len(hands) > 1 else window)
+            until = end if end - started < 1.5 * length else started + length
+            if timed := end < math.inf:
+                progress.say(f"{self._target}: {duration.spelled(end - started)} of search to go.")
+            limits = Limits(self._campaign.options.trials, until, open_ended=timed)
+            if not self._search_in_parallel([steps.Search(hand, limits) for hand in hands]):
+                faults = 1 + faults * (time.time() - started < _FORGIVEN_AFTER_SECONDS)
+
+    def _search_in_parallel(self, searches: Sequence[steps.Search]) -> bool:
+        try:
+            self._each(self._search_once, searches)
+        except StepFailed as error:
+            self._note(f"The search met a fault: {error}")
+            return False
+        return True
+
+    def _search_once(self, search: steps.Search) -> None:
+        ended = self._crew.do(search)
+        with self._journal.editing():
+            self._jobs = [job for job in self._jobs if job.problem not in ended]
+        for fault in filter(None, ended.values()):
+            self._note(fault)
+
+    def _finish(self, early: bool) -> None:
+        """Model by model, so that a problem that they share is decided once. An early decision is not the last."""
+        track, models, started = self._track, self._campaign.models, time.monotonic()
+        settled, passed, waiting = dict(track.settled), {}, list(track.surveys.values())
+        with self._journal.editing():
+            track.failed = {name: reason for name, reason in track.failed.items() if name not in track.surveys}
+        for name, survey in track.surveys.items():
+            until = time.time() if early else self._end_of_finalists(waiting)
+            waiting.pop(0)
+            try:
+                settled |= self._crew.do(steps.Accept(models[name], survey, settled, until))
+            except StepFailed as error:
+                self._fail(name, error)
+                continue
+            passed[name] = models[name], survey
+            if not early:
+                with self._journal.editing():
+                    track.settled = dict(settled)
+        if passed:
+            self._deliver(steps.Deliver(passed, track.opening, self._journal.folder / str(self._target)))
+        if early:
+            self._report()
+            with self._journal.editing():
+                track.final_seconds = time.monotonic() - started
+
+    def _end_of_finalists(self, waiting: Sequence[steps.Surveyed]) -> float | None:
+        """The first waiting model's part of the time that the checks leave over."""
+        if self._deadline is None:
+            return None
+        surveys = self._track.surveys.values()
+        pace = self._final_seconds() / shares.final_seconds(surveys)
+        needed = pace * (
+            shares.final_seconds(waiting) - shares.deliver_seconds(waiting) + shares.deliver_seconds(surveys)
+        )
+        return time.time() + (self._deadline - time.time() - needed) / len(waiting)
+
+    def _deliver(self, step: steps.Deliver) -> None:
+        try:
+            delivered = self._crew.do(step)
+        except StepFailed as error:
+            delivered = steps.Delivered(self._track.host, {}, dict.fromkeys(step.models, str(error)))
+        files = {name: self._journal.keep_run(self._target, name, run) for name, run in delivered.results.items()}
+        with self._journal.editing():
+            self._track.host, self._track.results = delivered.host, files
+        for name, reason in delivered.failed.items():
+            self._fail(name, reason)
+
+    def _each(self, work: Callable[[T], None], items: Sequence[T]) -> None:
+        """With one device there is no thread, so that Ctrl-C reaches the work."""
+        if self._crew.size() <= 1:
+            for item in items:
+                work(item)
+        else:
+            with ThreadPoolExecutor(self._crew.size()) as pool:
+                for future in [pool.submit(work, item) for item in items]:
+                    future.result()
+
+    def _fail(self, name: str, reason: object) -> None:
+        progress.say(f"{self._campaign.models[name].model} failed on {self._target}: {reason}")
+        with self._journal.editing():
+            self._track.failed[name] = str(reason)
+            self._track.results.pop(name, None)
+
+    def _note(self, text: str) -> None:
+        self._journal.note(f"{self._target}: {text}")

@@ -1,0 +1,200 @@
+"""The pieces of a campaign's work. Each runs whole on one device, so a problem and its stock are timed on the same."""
+
+import dataclasses
+import platform
+import shutil
+import time
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Protocol, TypeVar
+
+from tuner import cache, progress, run
+from tuner.accept import rule
+from tuner.build import tuned
+from tuner.errors import TunerError
+from tuner.lab import Lab
+from tuner.options import Options
+from tuner.problem import Problem, Target
+from tuner.records import Outcome, Provenance
+from tuner.search import loop
+from tuner.start import Request, Site
+from tuner.worker.bench import Bench
+from tuner.worker.supervisor import SET_UP_SECONDS
+from tuner.workload import Job, Workload
+
+R_co = TypeVar("R_co", covariant=True)
+
+
+@dataclass(frozen=True)
+class Identity:
+    target: Target
+    provenance: Provenance
+
+    def shares_trials_with(self, other: "Identity") -> bool:
+        ours, theirs = self.provenance, other.provenance
+        return (ours.kernel_source, ours.compiler) == (theirs.kernel_source, theirs.compiler)
+
+
+@dataclass(frozen=True)
+class Station:
+    site: Site
+    identity: Identity
+    start_seconds: float
+    """What a new worker process takes to reach the device."""
+    clock_lead: float = 0
+    """How far this machine's clock is ahead of the campaign's."""
+
+    def monotonic(self, moment: float | None) -> float | None:
+        return None if moment is None else time.monotonic() + moment + self.clock_lead - time.time()
+
+
+class Step(Protocol[R_co]):
+    @property
+    def problems(self) -> Sequence[Problem]:
+        """Those whose trials it reads."""
+
+    def __call__(self, station: Station, lab: Lab) -> R_co: ...
+
+
+@dataclass(frozen=True)
+class Surveyed:
+    workload: Workload
+    seconds: float
+    start_seconds: float
+
+    @property
+    def problems(self) -> list[Problem]:
+        return [job.problem for job in self.workload.jobs]
+
+
+@dataclass(frozen=True)
+class Survey:
+    model: Options
+    problems: Sequence[Problem] = ()
+
+    def __call__(self, station: Station, lab: Lab) -> Surveyed:
+        request = Request.of(self.model)
+        progress.say(request.model.label)
+        request.model.file()
+        started = time.monotonic()
+        with station.site.ready(lab, request) as ready:
+            run.announce(ready.workload)
+            return Surveyed(ready.workload, time.monotonic() - started, station.start_seconds)
+
+
+@dataclass(frozen=True)
+class Search:
+    jobs: Sequence[Job]
+    limits: loop.Limits
+    """Its `until` is on the campaign's time.time()."""
+
+    @property
+    def problems(self) -> list[Problem]:
+        return [job.problem for job in self.jobs]
+
+    def __call__(self, station: Station, lab: Lab) -> dict[Problem, str | None]:
+        """The problems that are to be searched no further, with the fault if that is why."""
+        cache.trim(midway=True)
+        limits = dataclasses.replace(self.limits, until=station.monotonic(self.limits.until))
+        try:
+            loop.search(lab, self.jobs, limits)
+        except TunerError:
+            if faults := {problem: fault for problem in self.problems if (fault := _fault(lab, problem))}:
+                return dict(faults)
+            raise
+        return {} if limits.seconds_left == 0 else dict.fromkeys(self.problems)
+
+
+def require_the_device(lab: Lab) -> None:
+    """With the device gone everything fails, and no problem or model is to blame."""
+    lab.worker.call(SET_UP_SECONDS, Bench.find_target)
+
+
+def _fault(lab: Lab, problem: Problem) -> str | None:
+    try:
+        lab.open(problem)
+    except TunerError as error:
+        require_the_device(lab)
+        return str(error)
+    return None
+
+
+@dataclass(frozen=True)
+class Accept:
+    model: Options
+    survey: Surveyed
+    settled: Mapping[str, int]
+    until: float | None
+    """For timing the finalists in the model."""
+
+    @property
+    def problems(self) -> list[Problem]:
+        return self.survey.problems
+
+    def __call__(self, station: Station, lab: Lab) -> dict[str, int]:
+        """How many trials each problem has, now that it is decided."""
+        with station.site.ready(lab, Request.of(self.model), self.survey.workload) as ready:
+            progress.say(f"Final checks of {ready.model.label}")
+            found = loop.search(lab, ready.workload.jobs, loop.Limits(until=0.0))
+            counts = self._counts(lab)
+            new = {problem for problem in self.problems if counts[problem.key] != self.settled[problem.key]}
+            found = dataclasses.replace(found, new=new)
+            rule.apply(lab, ready.workload, found, self.model.min_gain, station.monotonic(self.until))
+        return self._counts(lab)
+
+    def _counts(self, lab: Lab) -> dict[str, int]:
+        return {problem.key: len(lab.database.trials(lab.target, lab.provenance, problem)) for problem in self.problems}
+
+
+@dataclass(frozen=True)
+class Delivered:
+    host: str
+    results: dict[str, dict[str, Any]]
+    failed: dict[str, str]
+
+
+@dataclass(frozen=True)
+class Deliver:
+    """One build with the records of all the models, and each model compared on it."""
+
+    models: Mapping[str, tuple[Options, Surveyed]]
+    opening: Mapping[str, int]
+    folder: Path
+
+    @property
+    def problems(self) -> list[Problem]:
+        return list(dict.fromkeys(problem for _, survey in self.models.values() for problem in survey.problems))
+
+    def __call__(self, station: Station, lab: Lab) -> Delivered:
+        for scratch in self.folder.glob("tmp????????"):
+            shutil.rmtree(scratch, ignore_errors=True)
+        with progress.task("Building the tuned llama.cpp"):
+            table = lab.table(_decision(lab, self.problems).records)
+            binaries = tuned.deliver(station.site.base, lab.builder, lab.target, table, self.folder)
+        delivered = Delivered(platform.node(), {}, {})
+        for name, (model, survey) in self.models.items():
+            try:
+                with station.site.ready(lab, Request.of(model), survey.workload) as ready:
+                    counts, decision = self._counts(lab, survey.problems), _decision(lab, survey.problems)
+                    delivered.results[name] = run.compare(ready, counts, decision, binaries).to_json()
+            except TunerError as error:
+                require_the_device(lab)
+                delivered.failed[name] = str(error)
+        return delivered
+
+    def _counts(self, lab: Lab, problems: Iterable[Problem]) -> Counter[str]:
+        counts: Counter[str] = Counter(dict.fromkeys([*Outcome, "reused"], 0))
+        for problem in problems:
+            trials, before = lab.database.trials(lab.target, lab.provenance, problem), self.opening[problem.key]
+            counts.update(trial.result.outcome for trial in trials[before:])
+            counts["reused"] += before
+        return counts
+
+
+def _decision(lab: Lab, problems: Iterable[Problem]) -> rule.Decision:
+    """From the database, since a later model's checks may have withdrawn what an earlier one's passed."""
+    records = {problem: record for problem in problems if (record := lab.current_record(problem))}
+    withdrawals = [w for w in lab.database.withdrawals() if w.target == lab.target and w.problem in records]
+    return rule.Decision(list(records.values()), [(records[w.problem], w.reason) for w in withdrawals])
