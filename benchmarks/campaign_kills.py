@@ -55,7 +55,8 @@ def main() -> None:
         (folder / "kills.yaml").write_text(json.dumps(settings))
         command = [sys.executable, "-m", "tuner", "campaign", "kills.yaml", "--db", "tuning.db", "--json"]
         seen: _Trials = {}
-        kills, left_over, changed = [], [], set()
+        kills: list[dict[str, object]] = []
+        left_over, changed = [], set()
         while True:
             with (folder / "out").open("w") as out, (folder / "err").open("w") as err:
                 child = subprocess.Popen(command, cwd=folder, stdout=out, stderr=err)

@@ -102,7 +102,7 @@ def _target(folder: Path, now: State, track: Track, store: Database) -> dict[str
 
 
 def _stage(track: Track, name: str) -> str:
-    stages = {"failed": track.failed, "left": track.left, "done": track.results, "tuning": track.surveys}
+    stages = {"failed": [*track.failed], "left": [*track.left], "done": [*track.results], "tuning": [*track.surveys]}
     return next((stage for stage, names in stages.items() if name in names), "waiting")
 
 
