@@ -9,7 +9,7 @@ from profiler.resources import Resources
 from tuner import database
 from tuner.problem import Problem, Target
 from tuner.records import Entry, Measurement, Outcome, Provenance, Record, Trial
-from tuner.solvers import BLAS, MMQ, MMVQ, ROWS, STOCK
+from tuner.solvers import BLAS, MMQ, MMVQ, ROWS, STAGED, STOCK
 
 H100, CPU = Target("cuda", "sm_90", 132), Target("cpu", "avx2", 2)
 MADE_BY = Provenance("NVIDIA H100", "0123456789abcdef", "nvcc 13.0", "580.1")
@@ -18,6 +18,8 @@ PROMPT = Problem("q4_K", 4096, 4096, batch_min=257, batch_max=512)
 
 _FIRST = {
     MMVQ: {"nwarps": 4, "threads_per_row": 32, "rows_per_thread": 1, "slices": 1, "unroll": 1, "split_k": 1},
+    STAGED: {"nwarps": 4, "threads_per_row": 32, "rows_per_thread": 1, "slices": 1, "unroll": 1, "blocks_per_cu": 2}
+    | {"stages": 2},
     MMQ: {"nwarps": 8, "tile_rows": 128, "tile_columns": 64, "occupancy": 1},
     BLAS: {"chunk_mb": 64},
     ROWS: {"chunk_rows": 16, "tile_columns": 16},

@@ -2,6 +2,7 @@
 
 import shutil
 import subprocess
+import sys
 from pathlib import Path
 
 import cmake
@@ -9,6 +10,7 @@ import ninja
 import stored
 
 from tuner.backends import BACKENDS
+from tuner.backends.compiler import host_compiler
 from tuner.build import generated
 
 
@@ -33,6 +35,20 @@ def run_cmake(*words):
     done = subprocess.run([program, *words], stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
     assert done.returncode == 0, done.stdout
     return done.stdout
+
+
+def decode(binaries, tree, model, target, switch="on"):
+    """What the table logs when a user's program runs the model on these libraries."""
+    driver, includes = Path("driver.so").resolve(), [tree.root / "include", tree.root / "ggml" / "include"]
+    built = host_compiler().shared_library([Path(__file__).with_name("decode.cpp")], driver, includes)
+    assert built.ok, built.output
+    script = (
+        "import ctypes, sys; ctypes.CDLL(sys.argv[1], ctypes.RTLD_GLOBAL); "
+        "sys.exit(ctypes.CDLL(sys.argv[2]).decode(sys.argv[3].encode(), int(sys.argv[4])))"
+    )
+    command = [sys.executable, "-c", script, binaries / "libllama.so", driver, model, target.rpartition("-")[2]]
+    env = {"GGML_TUNER_LOG": "1", "GGML_TUNER": switch}
+    return subprocess.run(command, env=env, capture_output=True, text=True, check=True).stderr
 
 
 def configure(source, build, *options):
