@@ -48,6 +48,7 @@ class Evidence:
                     "detail": trial.result.detail,
                     "time_us": trial.result.time_us,
                     "stock_us": trial.result.stock_us,
+                    **{name: trial.profile[name] for name in ("counters", "disturbed") if name in trial.profile},
                 }
                 for problem, trials in self.trials.items()
                 for trial in trials

@@ -9,7 +9,9 @@ from tuner import progress
 from tuner.backends.interface import Device
 from tuner.build.candidates import Builder, Compiled
 from tuner.database import Database
+from tuner.disturbance import Retaker
 from tuner.errors import InputError, MachineFault, TunerError
+from tuner.observer import Observer
 from tuner.problem import Problem, Target
 from tuner.records import Measurement, Outcome, Provenance, Record, Trial
 from tuner.search.space import Space
@@ -41,6 +43,8 @@ class Lab:
     worker: Worker
     database: Database
     max_workspace_bytes: int
+    observer: Observer
+    retaker: Retaker
     _losses: int = field(default=0, init=False)
 
     @property

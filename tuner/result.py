@@ -12,6 +12,7 @@ from tuner.accept.rule import Decision
 from tuner.accept.together import EndToEnd, Logits
 from tuner.build.tuned import PATCH
 from tuner.evidence import Evidence
+from tuner.observe import Breakdown
 from tuner.problem import Problem
 from tuner.records import Outcome, Record
 from tuner.solvers import Kernel
@@ -46,6 +47,7 @@ class Result:
     speeds: list[EndToEnd]
     binaries: Path
     evidence: Evidence
+    breakdown: Breakdown
 
     def to_json(self) -> dict[str, Any]:
         records = {record.problem.tuned_at: record for record in self.decision.records}
@@ -73,14 +75,11 @@ class Result:
             "accepted": [problem for problem in problems if problem["config"]],
             "withdrawn": [{"key": record.problem.key, "reason": reason} for record, reason in self.decision.withdrawn],
             "logits": dataclasses.asdict(self.logits),
-            "end_to_end": {
-                speed.test: {
-                    "stock": speed.stock,
-                    "tuned": speed.tuned,
-                    "ratio": speed.ratio.value,
-                    "ci": [speed.ratio.low, speed.ratio.high],
-                }
-                for speed in self.speeds
+            "end_to_end": {speed.test: _speed_json(speed) for speed in self.speeds},
+            "breakdown": {
+                speed.test: self.breakdown[batch]
+                for batch, speed in zip(workload.step_seconds, self.speeds, strict=True)
+                if batch in self.breakdown
             },
             **self.evidence.to_json(keys),
             "binaries": str(self.binaries),
@@ -88,6 +87,7 @@ class Result:
             "next_command": self._next_command(),
             "warnings": [
                 *self.run.warnings,
+                *self.run.lab.observer.warnings,
                 *self._impossible_rates(records),
                 *_too_noisy(records),
                 *_slower(self.speeds),
@@ -119,6 +119,13 @@ class Result:
         # Left alone, llama.cpp would spread the model over every GPU.
         pin = self.run.lab.device.pin if len(self.run.lab.builder.backend.devices()) > 1 else {}
         return process.quoted([program, "-m", self.run.model.file().path, *flags], pin)
+
+
+def _speed_json(speed: EndToEnd) -> dict[str, Any]:
+    ratio = speed.ratio
+    figures = {"stock": speed.stock, "tuned": speed.tuned, "ratio": ratio.value, "ci": [ratio.low, ratio.high]}
+    joules = dict(zip(("stock", "tuned"), speed.joules_per_token or (), strict=False))
+    return {**figures, "joules_per_token": joules} if joules else figures
 
 
 def _too_noisy(records: Mapping[Problem, Record]) -> list[str]:

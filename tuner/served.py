@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
+from profiler.tracing.native import Traced
 from tuner.placement import Placement
 from tuner.worker.bench import Bench
 from tuner.worker.supervisor import SET_UP_SECONDS, Worker, timeout_for
@@ -40,6 +41,9 @@ class Stepper:
     def time_in_turn(self, tables: Sequence[Contents], steps: int, rounds: int) -> list[list[float]]:
         timeout = self._timeout(len(tables) * rounds * (steps + _UNTIMED_STEPS))
         return self._loaded().call(timeout, Bench.time_steps, tables, self.batch, steps, rounds)
+
+    def trace(self, contents: Contents, steps: int) -> Traced:
+        return self._loaded().call(self._timeout(steps), Bench.trace_steps, contents, self.batch, steps)
 
     def steps_in(self, seconds: float, most: int) -> int:
         return min(max(int(seconds / self.seconds), 1), most)

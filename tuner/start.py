@@ -2,19 +2,24 @@
 
 import dataclasses
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from tuner import database, hardware, paths, placement, progress, workload
+from profiler.telemetry.monitor import PERIOD_SECONDS
+from profiler.tracing.native import Tracer
+from tuner import database, hardware, instruments, paths, placement, progress, workload
 from tuner.backends import BACKENDS
 from tuner.backends.interface import Device
 from tuner.build import base, bundle, harness, tuned
 from tuner.build.candidates import Builder
+from tuner.disturbance import Retaker
 from tuner.errors import InputError
 from tuner.lab import Lab
 from tuner.model import resolve, substitute
+from tuner.observer import Observer
 from tuner.options import Options
 from tuner.search.space import Space
 from tuner.served import Served
@@ -60,13 +65,21 @@ class Site:
     base: base.Base
     builder: Builder
     setup: Setup
+    tracer: Tracer | None
+    warnings: Sequence[str]
 
     @contextmanager
-    def lab(self, store: database.Database) -> Iterator[Lab]:
-        with Worker(self.setup) as worker:
+    def lab(self, store: database.Database, telemetry: Path | None = None) -> Iterator[Lab]:
+        """While the lab is open, `telemetry` gets a row a second."""
+        warnings = list(self.warnings)
+        observer = Observer(instruments.of(self.device), self.options.counters, warnings)
+        retaker = Retaker(instruments.monitor(self.device, warnings), warnings)
+        with Worker(self.setup) as worker, retaker.monitor.running(telemetry, round(1 / PERIOD_SECONDS)):
             target = worker.call(SET_UP_SECONDS, Bench.find_target)
             worker.setup = dataclasses.replace(self.setup, target=str(target))
-            yield Lab(target, self.device, self.space, self.builder, worker, store, self.options.max_workspace_mb << 20)
+            workspace = self.options.max_workspace_mb << 20
+            with observer.tracing(self.tracer, worker.setup):
+                yield Lab(target, self.device, self.space, self.builder, worker, store, workspace, observer, retaker)
 
     @contextmanager
     def ready(self, lab: Lab, request: Request, known: workload.Workload | None = None) -> Iterator[Ready]:
@@ -117,13 +130,15 @@ def site(options: Options, request: Request | None = None) -> Site:
         else base.build(base.Recipe(source, toolchain, tools, options.cmake), backend)
     )
     builder = Builder(built.sdk, backend, toolchain.kernels, architecture.warp_size)
-    with progress.task("Building the harness"), builder.start([READ_KERNEL]) as probe:
+    warnings: list[str] = []
+    with progress.task("Building the harness"), builder.start([READ_KERNEL]) as probe, ThreadPoolExecutor() as pool:
+        tracer = pool.submit(instruments.tracer, device, warnings)
         module = harness.build(built, toolchain.host)
         probe.results()
 
     cache_bytes = max(device.cache_bytes, architecture.cache_mb << 20)
     setup = Setup(module, [built.bin, *toolchain.library_folders], device.pin, device.ggml_name, threads, cache_bytes)
-    return Site(options, device, space, built, builder, setup)
+    return Site(options, device, space, built, builder, setup, tracer.result(), warnings)
 
 
 @contextmanager

@@ -37,13 +37,15 @@ def decide(
                     else:
                         faster[problem] = _record(lab, finalist, covered, measured)
                 else:
-                    evidence = {"noise_floor": measured.noise_floor, "inconclusive": measured.drowned(min_gain)}
+                    evidence = {**measured.evidence, "inconclusive": measured.drowned(min_gain)}
                     if evidence["inconclusive"]:
                         waiting[problem] = []
                     stock = Entry(STOCK, (), measured.stock_us, evidence=evidence)
                     records[problem] = Record(lab.target, problem, (stock,), lab.provenance)
-            for problem, record in faster.items():
-                if (verdict := replay(lab, record)).outcome == Outcome.OK:
+            with lab.worker.starting_ahead(len(faster)):
+                verdicts = [replay(lab, record) for record in faster.values()]
+            for (problem, record), verdict in zip(faster.items(), verdicts, strict=True):
+                if verdict.outcome == Outcome.OK:
                     records[problem], waiting[problem] = record, []
                 else:
                     lab.overturn(turn[problem].trial, verdict)
@@ -70,6 +72,6 @@ def stock_record(lab: Lab, job: Job) -> Record:
 
 def _record(lab: Lab, finalist: Finalist, covered: Problem, measured: gain.Gain) -> Record:
     trial, ratio = finalist.trial, measured.ratio
-    evidence = {"ratio": ratio.value, "ci": [ratio.low, ratio.high], "noise_floor": measured.noise_floor}
+    evidence = {"ratio": ratio.value, "ci": [ratio.low, ratio.high], **measured.evidence}
     tuned = Entry(trial.solver, trial.config, measured.stock_us / ratio.value, trial.result.workspace_bytes, evidence)
     return Record(lab.target, covered, (tuned, Entry(STOCK, (), measured.stock_us)), lab.provenance)

@@ -25,6 +25,12 @@ class Gain:
     noise_floor: float
     """How far stock read from itself in the same rounds."""
     stock_us: float
+    disturbed: str = ""
+    """By what, if taking the times again did not help."""
+
+    @property
+    def evidence(self) -> dict[str, object]:
+        return {"noise_floor": self.noise_floor} | ({"disturbed": self.disturbed} if self.disturbed else {})
 
     def passes(self, min_gain: float) -> bool:
         return self.ratio.value >= 1 + min_gain and self.ratio.low > 1 and self.ratio.value > 1 + self.noise_floor
@@ -54,6 +60,8 @@ def _undisturbed(lab: Lab, problem: Problem, kernel: Loadable | None, min_gain: 
 
 def _once(lab: Lab, problem: Problem, kernel: Loadable | None) -> Gain:
     timeout = timeout_for(3 * _ROUNDS * lab.open(problem).pass_seconds)
-    stock, stock_again, own = lab.worker.call(timeout, Bench.time_in_turn, problem, [None, None, kernel], _ROUNDS)
+    (stock, stock_again, own), disturbed = lab.retaker.take(
+        lambda: lab.worker.call(timeout, Bench.time_in_turn, problem, [None, None, kernel], _ROUNDS)
+    )
     noise = speed_up(stock, stock_again, _NOISE_CONFIDENCE).reach
-    return Gain(speed_up(stock, own, _CONFIDENCE), noise, statistics.median(stock))
+    return Gain(speed_up(stock, own, _CONFIDENCE), noise, statistics.median(stock), disturbed)

@@ -21,6 +21,8 @@ class Decision:
     records: list[Record]
     """One for each problem that could be measured, in the workload's order."""
     withdrawn: list[tuple[Record, str]]
+    finalists: Sequence[Trial] = ()
+    """Each searched problem's first finalist, and the config that serves it if that is another."""
 
 
 def apply(lab: Lab, workload: Workload, findings: Findings, min_gain: float, until: float | None = None) -> Decision:
@@ -60,7 +62,10 @@ def apply(lab: Lab, workload: Workload, findings: Findings, min_gain: float, unt
     for problem, record in proposed.items():
         if record != earlier.get(problem):
             lab.database.put(record)
-    return Decision([proposed[job.problem] for job in workload.jobs if job.problem in proposed], withdrawn)
+    serving = {(problem, record.best.solver, record.best.config) for problem, record in proposed.items()}
+    last = [found[0].trial for found in ranking.values()]
+    last += [t for found in findings.passed.values() for t in found if (t.problem, t.solver, t.config) in serving]
+    return Decision([proposed[job.problem] for job in workload.jobs if job.problem in proposed], withdrawn, last)
 
 
 def _promising(trials: Sequence[Trial], min_gain: float) -> list[Trial]:

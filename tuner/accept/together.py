@@ -48,6 +48,8 @@ class EndToEnd:
     tuned: float
     """Tokens per second."""
     ratio: Ratio
+    joules_per_token: tuple[float, float] | None = None
+    """Stock's and the tuned build's."""
 
 
 def fault(stepper: Stepper, contents: Contents, expected: Mapping[Problem, str]) -> str | None:

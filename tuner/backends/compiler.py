@@ -1,4 +1,4 @@
-"""One command that turns sources into a shared library, in either dialect of flags."""
+"""One command that turns sources into a shared library or a program, in either dialect of flags."""
 
 import os
 import shutil
@@ -27,11 +27,17 @@ class Compiler:
     def shared_library(
         self, sources: Sequence[Path], output: Path, includes: Sequence[Path], libraries: Sequence[Path] = ()
     ) -> process.Finished:
-        destination = (
-            [f"/Fo{output.parent}{os.sep}", f"/Fe{output}", "/LD"] if self.msvc else ["-shared", "-o", str(output)]
-        )
-        folders = [f"-I{folder}" for folder in includes]
-        command = [self.program, *self.flags, *folders, *sources, *destination, *libraries, *self.link_flags]
+        options = [*(f"-I{folder}" for folder in includes), "/LD" if self.msvc else "-shared"]
+        return self._link(options, sources, output, libraries)
+
+    def executable(self, sources: Sequence[Path], output: Path) -> process.Finished:
+        return self._link([], sources, output, [])
+
+    def _link(
+        self, options: Sequence[str], sources: Sequence[Path], output: Path, libraries: Sequence[Path]
+    ) -> process.Finished:
+        destination = [f"/Fo{output.parent}{os.sep}", f"/Fe{output}"] if self.msvc else ["-o", str(output)]
+        command = [self.program, *self.flags, *options, *sources, *destination, *libraries, *self.link_flags]
         return process.run([str(word) for word in command], self.env)
 
 

@@ -9,15 +9,19 @@ import uuid
 from collections.abc import Sequence
 from pathlib import Path
 
-from profiler import resources
+from profiler import Unavailable, resources
+from profiler.telemetry.nvidia import Nvml
+from profiler.tracing.tools import Ncu
 from tuner import process
 from tuner.backends.compiler import POSITION_INDEPENDENT, Compiler, host_compiler
-from tuner.backends.interface import Device, Toolchain
+from tuner.backends.interface import Device, Toolchain, TracerRecipe
 from tuner.errors import TunerError
 from tuner.solvers import GPU_SOLVERS, Solver
 
 # CUdevice_attribute
 _MULTIPROCESSORS, _INTEGRATED, _MEMORY_KHZ, _BUS_BITS, _L2_BYTES, _MAJOR, _MINOR = 16, 18, 36, 37, 38, 75, 76
+# CUPTI prepares each node of a graph before any of it runs. With short graphs, it does so while the GPU runs the last.
+_SHORT_GRAPHS = {"GGML_CUDA_GRAPH_CHUNK_SIZE": "96"}
 
 
 class Cuda:
@@ -74,6 +78,29 @@ class Cuda:
     def resources(self, compiler_output: str) -> dict[str, resources.Resources]:
         return resources.from_ptxas(compiler_output)
 
+    def tracer(self) -> TracerRecipe:
+        root = _find_toolkit()[1]
+        wheels = (home for folder in sys.path for home in sorted(Path(folder).glob("nvidia/*")))
+        for home in (root / "extras/CUPTI", root, Path("/usr"), *wheels):
+            names = ("cupti.lib", "libcupti.so*", "*-linux-gnu/libcupti.so*")
+            library = next((file for name in names for file in sorted(home.glob(f"lib*/{name}"))), None)
+            if library and (home / "include/cupti_activity.h").is_file():
+                includes = tuple(dict.fromkeys([home / "include", root / "include"]))
+                loading = "CUDA_INJECTION64_PATH", (library,), (library.parent,), _SHORT_GRAPHS
+                return TracerRecipe("cuda.cpp", host_compiler(), includes, *loading)
+        raise Unavailable("This CUDA toolkit has no CUPTI. Install the whole toolkit, or NVIDIA's nvidia-cuda-cupti.")
+
+    def vendor_tracer(self) -> None:
+        return None
+
+    def counter_tool(self) -> Ncu:
+        if not (found := shutil.which("ncu") or shutil.which("ncu", path=_find_toolkit()[1] / "bin")):
+            raise Unavailable("ncu was not found. Install Nsight Compute, and put it on PATH.")
+        return Ncu(Path(found))
+
+    def sensor(self, device: Device) -> Nvml:
+        return Nvml(device.address)
+
 
 def _device(driver: ctypes.CDLL, index: int) -> Device:
     handle, number, memory = ctypes.c_int(), ctypes.c_int(), ctypes.c_size_t()
@@ -89,7 +116,7 @@ def _device(driver: ctypes.CDLL, index: int) -> Device:
         driver.cuDeviceGetAttribute(ctypes.byref(value), which, handle)
         return value.value
 
-    kind = "MIG" if b" MIG " in name.value else "GPU"
+    address = f"{'MIG' if b' MIG ' in name.value else 'GPU'}-{uuid.UUID(bytes=identity.raw)}"
     return Device(
         backend=Cuda.name,
         index=index,
@@ -100,9 +127,10 @@ def _device(driver: ctypes.CDLL, index: int) -> Device:
         cache_bytes=attribute(_L2_BYTES),
         driver=f"CUDA {number.value // 1000}.{number.value % 1000 // 10}",
         ggml_name="CUDA0",
-        pin={"CUDA_VISIBLE_DEVICES": f"{kind}-{uuid.UUID(bytes=identity.raw)}"},
+        pin={"CUDA_VISIBLE_DEVICES": address},
         integrated=bool(attribute(_INTEGRATED)),
         peak_bytes_per_second=2e3 * attribute(_MEMORY_KHZ) * attribute(_BUS_BITS) / 8 or None,
+        address=address,
     )
 
 

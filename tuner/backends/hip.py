@@ -1,11 +1,16 @@
 """AMD GPUs. llama.cpp compiles its CUDA sources for them, so they share CUDA's kernels and hooks."""
 
+import shutil
 from collections.abc import Sequence
+from pathlib import Path
 
-from profiler import resources
-from tuner.backends import hip_devices, hip_toolchain
+from profiler import Unavailable, resources
+from profiler.telemetry.amd import Adlx, AmdSmi
+from profiler.tracing.tools import Rocprofv3
+from tuner.backends import hip_devices, hip_install, hip_toolchain
+from tuner.backends.compiler import host_compiler
 from tuner.backends.cuda import Cuda
-from tuner.backends.interface import Device, Toolchain
+from tuner.backends.interface import NO_GRAPHS, Device, Toolchain, TracerRecipe
 from tuner.solvers import Solver
 
 
@@ -28,3 +33,28 @@ class Hip:
 
     def resources(self, compiler_output: str) -> dict[str, resources.Resources]:
         return resources.from_clang(compiler_output)
+
+    def tracer(self) -> TracerRecipe:
+        if not (rocm := next((found for found in hip_install.installations() if found.version), None)):
+            raise Unavailable("HIP's headers were not found. Install ROCm or the HIP SDK; `tuner doctor` says more.")
+        windows = hip_install.on_windows()
+        compiler, variable = (host_compiler(rocm.clang()), None) if windows else (host_compiler(), "LD_PRELOAD")
+        # The replay of a graph passes no launch call.
+        return TracerRecipe("hip.cpp", compiler, (rocm.root / "include",), variable, env=NO_GRAPHS)
+
+    def vendor_tracer(self) -> Rocprofv3 | None:
+        folders = [None, *(rocm.root / "bin" for rocm in hip_install.installations())]
+        found = next(filter(None, (shutil.which("rocprofv3", path=folder) for folder in folders)), None)
+        return Rocprofv3(Path(found)) if found else None
+
+    def counter_tool(self) -> Rocprofv3:
+        if tool := self.vendor_tracer():
+            return tool
+        raise Unavailable(
+            "AMD has no tool that reads HIP's counters on Windows."
+            if hip_install.on_windows()
+            else "rocprofv3 was not found. It comes with ROCm's package rocprofiler-sdk."
+        )
+
+    def sensor(self, device: Device) -> AmdSmi | Adlx:
+        return Adlx(device.name) if hip_install.on_windows() else AmdSmi(device.address)

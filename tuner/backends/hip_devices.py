@@ -53,6 +53,7 @@ def devices() -> list[Device]:
                 ggml_name="ROCm0",
                 pin=pin,
                 integrated=bool(properties["integrated"]) or arch in _APUS,
+                address="{pciDomainID:04x}:{pciBusID:02x}:{pciDeviceID:02x}.0".format_map(properties),
             )
         )
     return found

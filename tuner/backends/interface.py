@@ -6,8 +6,12 @@ from pathlib import Path
 from typing import Protocol, runtime_checkable
 
 from profiler.resources import Resources
+from profiler.telemetry.sensor import Sensor
+from profiler.tracing.tools import CounterTool, Rocprofv3
 from tuner.backends.compiler import Compiler
 from tuner.solvers import Solver
+
+NO_GRAPHS = {"GGML_CUDA_DISABLE_GRAPHS": "1"}
 
 
 @dataclass(frozen=True)
@@ -27,6 +31,8 @@ class Device:
     pin: Mapping[str, str] = field(default_factory=dict)
     integrated: bool = False
     peak_bytes_per_second: float | None = None
+    address: str = ""
+    """What the vendor's management library knows it by."""
 
 
 @dataclass(frozen=True)
@@ -66,6 +72,33 @@ class Explaining(Protocol):
 
     def notes(self) -> list[str]:
         """Sentences on why a device is missing, or is not what it seems."""
+
+
+@dataclass(frozen=True)
+class TracerRecipe:
+    source: str
+    """In native/tracer."""
+    compiler: Compiler
+    includes: tuple[Path, ...]
+    variable: str | None
+    """The environment variable that loads it into a program. Without one, a launcher does."""
+    libraries: tuple[Path, ...] = ()
+    library_folders: tuple[Path, ...] = ()
+    env: Mapping[str, str] = field(default_factory=dict)
+
+
+@runtime_checkable
+class Observable(Protocol):
+    """A backend whose dispatches can be traced. Where this machine lacks a means, its method raises Unavailable."""
+
+    def tracer(self) -> TracerRecipe: ...
+
+    def vendor_tracer(self) -> Rocprofv3 | None:
+        """One that times a whole command better than ours does."""
+
+    def counter_tool(self) -> CounterTool: ...
+
+    def sensor(self, device: Device) -> Sensor: ...
 
 
 def notes(backend: Backend) -> list[str]:

@@ -5,7 +5,7 @@ import sys
 import typer
 
 from tuner import progress
-from tuner.cli import analysis, apply, campaign, db, studies, tuning
+from tuner.cli import analysis, apply, campaign, db, studies, trace, tuning
 from tuner.errors import TunerError
 
 app = typer.Typer(
@@ -15,6 +15,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 app.add_typer(tuning.app)
+app.add_typer(trace.app)
 app.add_typer(analysis.app)
 app.add_typer(apply.app)
 app.add_typer(db.app)

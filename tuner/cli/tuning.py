@@ -28,7 +28,7 @@ from tuner.cli.shared import (
 from tuner.errors import InputError, TunerError
 from tuner.model import standins
 from tuner.model import synth as synthesis
-from tuner.options import FindMode, Options
+from tuner.options import Counters, FindMode, Options
 from tuner.reports import text
 from tuner.self_test import steps as self_testing
 
@@ -48,6 +48,9 @@ def run(
     find_mode: Annotated[
         FindMode, typer.Option(help="fast: only verify the records. hybrid: search the misses. full: search again.")
     ] = FindMode.HYBRID,
+    counters: Annotated[
+        Counters, typer.Option(help="Which candidates get hardware counters. `all` is many times slower.")
+    ] = Counters.FINALISTS,
     min_gain: Annotated[float, typer.Option(min=0, max=1000, help="The least gain to accept, in percent.")] = 5,
     batch: Batch = None,
     ubatch: Ubatch = None,
@@ -77,6 +80,7 @@ def run(
         trials=trials,
         budget_seconds=None if budget is None else duration.seconds(budget),
         find_mode=find_mode,
+        counters=counters,
         min_gain=min_gain / 100,
         batches=batch,
         ubatch=ubatch,
@@ -88,7 +92,7 @@ def run(
         raise TunerError(
             "Interrupted. Finished builds and trials are kept; the same command goes on from there."
         ) from None
-    show(result.to_json(), as_json, text.run)
+    show(result, as_json, text.run)
 
 
 @app.command()

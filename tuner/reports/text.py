@@ -52,9 +52,12 @@ def run(result: Json) -> None:
             f"End to end, {test}: {figures['stock']:.1f} -> {figures['tuned']:.1f} tokens/s, {figures['ratio']:.3f}x "
             f"(95% interval {low:.3f} to {high:.3f}){': no significant change' * (low <= 1 <= high)}."
         )
+        if joules := figures.get("joules_per_token"):
+            line(f"The GPU's energy, {test}: {joules['stock']:.3g} -> {joules['tuned']:.3g} joules per token.")
     for warning in result["warnings"]:
         line(f"Warning: {warning}")
     line(f"The tuned build is in {result['binaries']}, and its source changes in {result['patch']}.")
+    line(f"The report is {result['report']}.")
     line(f"Next: {result['next_command']}")
 
 

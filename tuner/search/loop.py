@@ -7,7 +7,7 @@ from collections.abc import Generator, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
 
-from tuner import process, progress
+from tuner import observe, process, progress
 from tuner.build.candidates import Batch, require_a_working_compiler
 from tuner.errors import TunerError
 from tuner.lab import Lab
@@ -86,6 +86,8 @@ def search(lab: Lab, jobs: Sequence[Job], limits: Limits) -> Findings:
                 by_time = 1 - (limits.seconds_left or 0) / budget if budget and limits.open_ended else 0
                 update(max(1 - sum(line.left for line in lines) / wanted, by_time))
 
+    observe.trace_due(lab)
+    lab.observer.stop()
     passed = {job.problem: _passed(lab, job.problem, lines) for job in jobs}
     return Findings(made, passed, new, last_fault)
 
@@ -129,6 +131,7 @@ def _rounds(lab: Lab, lines: Sequence[Line], limits: Limits) -> Generator[Trial,
                 trial = try_kernel(lab, line.job.problem, kernel, built[kernel], line.best)
                 line.tell(trial)
                 yield trial
+            steering.widen_the_starved(lab, lines, observe.trace_due(lab))
 
 
 def _propose(lab: Lab, lines: Sequence[Line], pending: Sequence[Line]) -> list[Kernel]:

@@ -1,6 +1,7 @@
 """One config on one problem: pruned, or verified and timed."""
 
 import math
+from functools import partial
 
 from tuner import progress
 from tuner.build import fitness
@@ -9,7 +10,7 @@ from tuner.database import Database
 from tuner.lab import Lab
 from tuner.problem import Problem, Target
 from tuner.records import Measurement, Outcome, Trial
-from tuner.solvers import Kernel
+from tuner.solvers import STOCK, Kernel
 from tuner.worker.bench import Bench
 from tuner.worker.supervisor import timeout_for
 
@@ -19,7 +20,7 @@ _HOPELESS = 2.0
 
 def try_kernel(lab: Lab, problem: Problem, kernel: Kernel, built: Compiled | Refused, best: float = math.inf) -> Trial:
     """`best` is the cost to beat. A kernel that is far above it is timed only once."""
-    resources, unfit = None, None
+    resources, unfit, disturbed = None, None, ""
     if isinstance(built, Compiled) and built.resources:
         resources, unfit = fitness.assess(kernel, built.resources, problem, lab.space.architectures[lab.device.arch])
     if isinstance(built, Refused):
@@ -31,11 +32,14 @@ def try_kernel(lab: Lab, problem: Problem, kernel: Kernel, built: Compiled | Ref
         rounds = 1 if baseline.jitter < _QUIET_JITTER else 3
         timeout = timeout_for(2 * rounds * baseline.pass_seconds)
         lab.database.mark_running(lab.target, lab.provenance, problem, kernel.solver.name, kernel.config)
-        result = lab.guarded(
-            lambda: lab.worker.call(timeout, Bench.trial, problem, built.loadable, rounds, _HOPELESS * best)
-        )
-    trial = Trial(problem, kernel.solver.name, kernel.config, result, resources)
+        measure = partial(lab.worker.call, timeout, Bench.trial, problem, built.loadable, rounds, _HOPELESS * best)
+        result, disturbed = lab.retaker.take(lambda: lab.guarded(measure), lambda made: made.outcome == Outcome.OK)
+    trial = Trial(
+        problem, kernel.solver.name, kernel.config, result, resources, {"disturbed": disturbed} if disturbed else {}
+    )
     lab.keep(trial)
+    if isinstance(built, Compiled) and result.outcome == Outcome.OK:
+        lab.observer.expect((trial, built.loadable), Trial(problem, STOCK, (), baseline.verdict))
     return trial
 
 

@@ -8,6 +8,7 @@ import sys
 import traceback
 from pathlib import Path
 
+from profiler.tracing.native import Session
 from tuner.errors import TunerError
 from tuner.worker.bench import Bench
 
@@ -29,7 +30,9 @@ def main() -> None:
         name, arguments = pickle.load(sys.stdin.buffer)
         try:
             if bench is None:
-                bench, reply = Bench(importlib.import_module("tuner_harness"), *arguments), None
+                tracing, *rest = arguments
+                session = tracing and Session(*tracing)
+                bench, reply = Bench(importlib.import_module("tuner_harness"), session, *rest), None
             else:
                 reply = getattr(bench, name)(*arguments)
         except TunerError as error:

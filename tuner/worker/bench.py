@@ -13,6 +13,7 @@ import numpy as np
 import psutil
 from numpy.typing import NDArray
 
+from profiler.tracing.native import Session, Traced
 from tuner.errors import InputError
 from tuner.placement import Placement
 from tuner.problem import LARGEST_DECODING_BATCH, Problem, Target
@@ -41,8 +42,10 @@ class Baseline:
 class Bench:
     """Holds either the model or rigs, never both."""
 
-    def __init__(self, harness: ModuleType, device: str, threads: int, cache_bytes: int, target: str) -> None:
-        self._harness, self._cache_bytes = harness, cache_bytes
+    def __init__(
+        self, harness: ModuleType, session: Session | None, device: str, threads: int, cache_bytes: int, target: str
+    ) -> None:
+        self._harness, self._session, self._cache_bytes = harness, session, cache_bytes
         self._device = harness.Device(device, threads)
         self._table = Table(harness)
         self._table.target = target
@@ -71,10 +74,10 @@ class Bench:
         weights = problem.at(1)
         if weights not in self._rigs or self._rigs[weights].problem != problem:
             needed = rig.device_bytes(self._harness, problem, self._cache_bytes) + _SPARE_BYTES
-            if 2 * needed > self._free_bytes():
+            if 2 * needed > self.free_bytes():
                 self._rigs.clear()
-            if needed > self._free_bytes():
-                raise MemoryError(f"it needs {needed >> 20} MiB, and {self._free_bytes() >> 20} are free")
+            if needed > self.free_bytes():
+                raise MemoryError(f"it needs {needed >> 20} MiB, and {self.free_bytes() >> 20} are free")
             if kept := self._rigs.pop(weights, None):
                 kept.set_batch(problem)
             self._rigs[weights] = kept or self._new_rig(problem, self._cache_bytes, rig.GUARD_BYTES)
@@ -102,7 +105,7 @@ class Bench:
         verdict = dataclasses.replace(verdict, time_us=time, stock_us=time)
         return Baseline(verdict, neighbour, time * new.calls / 1e6, new.weight_bytes, jitter)
 
-    def _free_bytes(self) -> int:
+    def free_bytes(self) -> int:
         return int(psutil.virtual_memory().available if self._device.is_host() else self._device.free_bytes())
 
     def trial(self, problem: Problem, kernel: Loadable, rounds: int, hopeless: float = math.inf) -> Measurement:
@@ -129,6 +132,21 @@ class Bench:
     ) -> Measurement:
         """Verifies on new buffers that no other kernel has run on."""
         return self._new_rig(problem, 0, guard_bytes).verify(kernel)
+
+    def launch(self, problem: Problem, kernels: Sequence[Loadable | None]) -> list[Traced]:
+        """One call of each, for this process's tracer or for a tool that it runs under. No value is looked at."""
+        self._model = None
+        native = rig.bare(self._harness, self._device, problem)
+        self._traced()
+        traces = []
+        for kernel in kernels:
+            self._table.install({problem: kernel} if kernel else {})
+            native.run()
+            traces.append(self._traced())
+        return traces
+
+    def _traced(self) -> Traced:
+        return self._session.take() if self._session else Traced([], 0, [])
 
     def load(self, model: Path, placement: Placement) -> None:
         self._rigs.clear()
@@ -159,14 +177,26 @@ class Bench:
 
     def time_steps(self, tables: Sequence[Contents], batch: int, steps: int, rounds: int) -> list[list[float]]:
         """Median seconds per step: for each table, one per round."""
-        # After a change of table, a GPU runs one step directly and captures the next.
-        settling = 0 if self._device.is_host() else 2
+        settling = self._settling_steps()
         times: list[list[float]] = [[] for _ in tables]
         for turn in _turns(len(tables), rounds):
             self._start(tables[turn])
             seconds = [self._step(step) for step in self._tokens((settling + steps) * batch).reshape(-1, batch)]
             times[turn].append(statistics.median(seconds[settling:]))
         return times
+
+    def trace_steps(self, contents: Contents, batch: int, steps: int) -> Traced:
+        self._start(contents)
+        settling = self._settling_steps()
+        for number, step in enumerate(self._tokens((settling + steps) * batch).reshape(-1, batch)):
+            if number == settling:
+                self._traced()
+            self._step(step)
+        return self._traced()
+
+    def _settling_steps(self) -> int:
+        """After a change of table, a GPU runs one step directly and captures the next."""
+        return 0 if self._device.is_host() else 2
 
     def _start(self, contents: Contents) -> None:
         self._table.install(contents)

@@ -44,6 +44,16 @@ def device_bytes(harness: ModuleType, problem: Problem, cache_bytes: int) -> int
     return weights * _copies(harness, problem, cache_bytes) + 2 * 4 * floats
 
 
+def bare(harness: ModuleType, device: Any, problem: Problem) -> Any:
+    """A native rig that is ready in milliseconds, since its weights hold no numbers. It shows only what is launched."""
+    native = harness.Rig(device, problem, 1, GUARD_BYTES)
+    native.set_batch(problem.batch_max, 1, 1)
+    native.write("input", np.ones_like(native.read("input")))
+    if problem.experts:
+        native.write("ids", verify.routes(problem, np.random.default_rng(0)))
+    return native
+
+
 class Rig:
     def __init__(
         self, harness: ModuleType, device: Any, table: Table, problem: Problem, cache_bytes: int, guard_bytes: int

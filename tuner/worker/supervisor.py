@@ -10,11 +10,13 @@ import sys
 import tempfile
 import threading
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any, Concatenate, ParamSpec, Self, TypeVar
 
+from profiler.tracing.native import Tracer
 from tuner import paths, process
 from tuner.errors import InputError, MachineFault, TunerError
 from tuner.worker.bench import Bench
@@ -59,11 +61,14 @@ class Setup:
     cache_bytes: int
     target: str = ""
     python: Sequence[str] = (sys.executable,)
-    """The interpreter, after any memory checker that it is to run under."""
+    """The interpreter, after any tool that it is to run under."""
+    tracing: tuple[Tracer, Path] | None = None
+    """A tracer to load, and a folder for it to write in."""
 
     @property
     def env(self) -> dict[str, str]:
-        return {**process.library_path(self.library_folders), **self.pin}
+        traced = self.tracing[0].settings if self.tracing else {}
+        return {**process.library_path(self.library_folders), **self.pin, **traced}
 
 
 class Worker:
@@ -74,7 +79,9 @@ class Worker:
 
     def __init__(self, setup: Setup) -> None:
         self.setup = setup
-        self._child: subprocess.Popen[bytes] | None = None
+        self._child: _Child | None = None
+        self._next: _Child | None = None
+        self._starts_ahead = 0
 
     def __enter__(self) -> Self:
         return self
@@ -86,7 +93,7 @@ class Worker:
         self, timeout: float, method: Callable[Concatenate[Bench, P], R], /, *args: P.args, **kwargs: P.kwargs
     ) -> R:
         assert not kwargs
-        while not self._child:
+        while not (self._child and self._child.alive):
             try:
                 self._start()
             except MachineFault:
@@ -94,76 +101,119 @@ class Worker:
                     raise
                 time.sleep(1)
         try:
-            result: R = self._exchange(method.__name__, args, timeout)
+            self._child.send(method.__name__, args)
+            result: R = self._child.receive(timeout)
         except (Died, DeviceLost):
             Worker._resetting_until = time.monotonic() + RESET_SECONDS
+            self._drop_next()
             raise
         return result
 
+    @contextmanager
+    def starting_ahead(self, starts: int) -> Iterator[None]:
+        """For that many fresh processes in a row, none of which takes a time: each starts while the last one works."""
+        self._starts_ahead = starts - 1
+        try:
+            yield
+        finally:
+            self._starts_ahead = 0
+            self._drop_next()
+
     def finish(self) -> None:
         """Lets the process end by itself, so that whatever it runs under can write its summary."""
-        if self._child and self._child.stdin:
-            self._child.stdin.close()
-            self._child.wait(SET_UP_SECONDS)
-        self.stop()
+        if self._child and self._child.alive:
+            self._child.finish()
 
     def stop(self) -> None:
         if self._child:
-            process.kill_tree(self._child.pid)
-            self._child.wait()
-            assert self._child.stdin
-            with contextlib.suppress(OSError):
-                self._child.stdin.close()
-            self._log.close()
-            self._child = None
+            self._child.kill()
+
+    def _drop_next(self) -> None:
+        if self._next:
+            self._next.kill()
+            self._next = None
 
     def _start(self) -> None:
-        setup = self.setup
+        self._child, self._next = self._next or _Child(self.setup), None
+        if self._starts_ahead > 0:
+            self._next, self._starts_ahead = _Child(self.setup), self._starts_ahead - 1
+        try:
+            self._child.receive(SET_UP_SECONDS)
+        except TunerError as error:
+            self.stop()
+            self._drop_next()
+            raise MachineFault(f"This llama.cpp build cannot use the device; see `tuner doctor`. {error}") from None
+
+
+class _Child:
+    """One process. Its first reply says whether it has the device."""
+
+    def __init__(self, setup: Setup) -> None:
         inherited = {name: value for name, value in os.environ.items() if not name.startswith("GGML_TUNER")}
         # numpy's idle threads spin, which would disturb the CPU's timings.
         env = {**inherited, **setup.env, "OPENBLAS_NUM_THREADS": "1"}
         env["PYTHONPATH"] = os.pathsep.join(filter(None, [str(paths.PACKAGE.parent), env.get("PYTHONPATH")]))
         arguments = [setup.harness, *setup.library_folders]
         self._log = tempfile.TemporaryFile("a+b")  # noqa: SIM115
-        self._child = subprocess.Popen(
+        self._process = subprocess.Popen(
             [*setup.python, "-P", "-m", "tuner.worker", *map(str, arguments)],
             env=env,
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=self._log,
         )
-        process.tie(self._child.pid)
+        process.tie(self._process.pid)
+        assert self._process.stdin
+        self._requests = self._process.stdin
         self._replies: queue.Queue[Any] = queue.Queue()
-        threading.Thread(target=_forward, args=(self._child.stdout, self._replies), daemon=True).start()
-        try:
-            self._exchange("start", (setup.device, setup.threads, setup.cache_bytes, setup.target), SET_UP_SECONDS)
-        except TunerError as error:
-            self.stop()
-            raise MachineFault(f"This llama.cpp build cannot use the device; see `tuner doctor`. {error}") from None
+        threading.Thread(target=_forward, args=(self._process.stdout, self._replies), daemon=True).start()
+        self.send("start", (setup.tracing, setup.device, setup.threads, setup.cache_bytes, setup.target))
 
-    def _exchange(self, name: str, arguments: tuple[object, ...], timeout: float) -> Any:
-        assert self._child and self._child.stdin
-        logged = self._log.seek(0, os.SEEK_END)
+    @property
+    def alive(self) -> bool:
+        return not self._log.closed
+
+    def finish(self) -> None:
+        self._requests.close()
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            self._process.wait(SET_UP_SECONDS)
+        self.kill()
+
+    def kill(self) -> None:
+        if self._process.poll() is None:
+            process.kill_tree(self._process.pid)
+            self._process.wait()
+        with contextlib.suppress(OSError):
+            self._requests.close()
+        self._log.close()
+
+    def send(self, name: str, arguments: tuple[object, ...]) -> None:
+        self._logged = self._log.seek(0, os.SEEK_END)
+        with contextlib.suppress(OSError):
+            pickle.dump((name, arguments), self._requests)
+            self._requests.flush()
+
+    def receive(self, timeout: float) -> Any:
         try:
-            with contextlib.suppress(OSError):
-                pickle.dump((name, arguments), self._child.stdin)
-                self._child.stdin.flush()
             reply = self._replies.get(timeout=timeout)
         except queue.Empty:
-            self.stop()
+            self.kill()
             raise Died(f"it hung: no answer in {timeout:.0f} s") from None
         if not isinstance(reply, BaseException):
             return reply
 
-        self._log.seek(logged)
+        self._log.seek(self._logged)
         log = process.Finished(False, self._log.read().decode(errors="replace"))
         if isinstance(reply, MemoryError):
             raise reply
         if isinstance(reply, TunerError):
             details = f"\n{log.complaint(3)}" if log.output and isinstance(reply, InputError) else ""
             raise type(reply)(f"{reply}{details}")
-        status = self._child.wait()
-        self.stop()
+        # A tool that the worker runs under may outlive it, or may have written among its replies.
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            self._process.wait(RESET_SECONDS)
+        status = self._process.returncode
+        self.kill()
         if _DEVICE_LOST.search(log.output):
             raise DeviceLost(f"The device was lost: {log.complaint(1)}")
         if status == _KILLED_BY_THE_SYSTEM or _OUT_OF_MEMORY.search(log.output):
@@ -176,5 +226,6 @@ def _forward(stream: IO[bytes], replies: "queue.Queue[Any]") -> None:
         try:
             while True:
                 replies.put(pickle.load(stream))
-        except (EOFError, pickle.UnpicklingError):
+        # Text from a tool that the worker runs under can make unpickling fail in any way.
+        except Exception:
             replies.put(EOFError())

@@ -1,0 +1,139 @@
+"""The vendors' profilers, which start the program themselves and write their files when it ends."""
+
+import tempfile
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Protocol
+
+import pandas as pd
+
+from profiler import Unavailable, formats
+from profiler.files import Unreadable
+from profiler.trace import COUNTERS, Trace
+from profiler.tracing.dispatch import Counters, Dispatch, Launch, demangled
+
+Run = Callable[[Sequence[str]], object]
+"""Runs the program to its end, with these words ahead of it."""
+
+_NCU_METRICS = (
+    "gpu__time_duration.sum",
+    "dram__bytes_read.sum",
+    "dram__bytes_write.sum",
+    "lts__t_sector_hit_rate.pct",
+    "sm__warps_active.avg.pct_of_peak_sustained_active",
+    "smsp__warp_issue_stalled_long_scoreboard_per_warp_active.pct",
+    "launch__registers_per_thread",
+    "launch__shared_mem_per_block_static",
+    "launch__shared_mem_per_block_dynamic",
+)
+# The cache has too few registers to count both its reads and its hits in one run.
+_ROCPROF_PASSES = (("FETCH_SIZE", "OccupancyPercent"), ("L2CacheHit", "MemUnitStalled"))
+_NO_PERMISSION = (
+    "The driver lets only administrators read counters. Run as one, or allow it as NVIDIA's page on "
+    "ERR_NVGPUCTRPERM describes."
+)
+
+
+@dataclass(frozen=True)
+class Counted:
+    dispatches: list[Dispatch]
+    """In the order of their launch. They ran one at a time, so they are laid end to end."""
+    warnings: list[str]
+
+
+class CounterTool(Protocol):
+    def count(self, run: Run, repeats: bool) -> Counted:
+        """Without `repeats`, only the first of each launch. Raises Unavailable if nothing is counted."""
+
+
+@dataclass(frozen=True)
+class Ncu:
+    program: Path
+
+    def count(self, run: Run, repeats: bool) -> Counted:
+        with tempfile.TemporaryDirectory(prefix="tuner-") as folder:
+            log = Path(folder, "ncu.csv")
+            # By default it locks the clocks, which are the user's to set.
+            words = [str(self.program), "--clock-control", "none", "--target-processes", "all", "--csv"]
+            words += ["--print-units", "base", "--print-kernel-base", "mangled", "--metrics", ",".join(_NCU_METRICS)]
+            if not repeats:
+                words += ["--filter-mode", "per-launch-config", "--kernel-name-base", "mangled", "--kernel-id", ":::1"]
+            run([*words, "--log-file", str(log)])
+            said = log.read_text("utf-8", "replace") if log.exists() else ""
+            try:
+                return _counted([formats.read(log)], repeats)
+            except Unreadable:
+                faults = [line for line in said.splitlines() if line.startswith(("==ERROR==", "==WARNING=="))]
+                reason = f"ncu counted no kernel. {' '.join(faults[:2])}".strip()
+                raise Unavailable(_NO_PERMISSION if "ERR_NVGPUCTRPERM" in said else reason) from None
+
+
+@dataclass(frozen=True)
+class Rocprofv3:
+    program: Path
+
+    def trace(self, run: Run) -> Iterator[Dispatch]:
+        for trace in self._traces(run, ["--kernel-trace"], "kernel_trace"):
+            launches, rows = _launches(trace), trace.dispatches
+            for launch, start, duration in zip(rows["launch"], rows["start_ns"], rows["duration_ns"], strict=True):
+                yield Dispatch(launches[launch], start, start + duration)
+
+    def count(self, run: Run, repeats: bool) -> Counted:
+        passes, warnings = [], []
+        for names in _ROCPROF_PASSES:
+            try:
+                passes.append(_counted(self._traces(run, ["--pmc", *names], "counter_collection"), repeats))
+            except (Unavailable, Unreadable) as error:
+                warnings.append(f"rocprofv3 gave no {' or '.join(names)}. {error}")
+        if not passes:
+            raise Unavailable(warnings[0])
+        merged = passes[0].dispatches
+        for other in passes[1:]:
+            if [d.launch.name for d in merged] == [d.launch.name for d in other.dispatches]:
+                merged = list(map(_joined, merged, other.dispatches))
+            else:
+                warnings.append("The program ran other kernels the second time, so some counters are left out.")
+        return Counted(merged, list(dict.fromkeys([*warnings, *(w for done in passes for w in done.warnings)])))
+
+    def _traces(self, run: Run, options: Sequence[str], kind: str) -> list[Trace]:
+        """One for each process."""
+        with tempfile.TemporaryDirectory(prefix="tuner-") as folder:
+            run([str(self.program), *options, "--output-format", "csv", "--output-directory", folder, "--"])
+            return [formats.read(file) for file in sorted(Path(folder).rglob(f"*{kind}.csv*"))]
+
+
+def _counted(traces: Sequence[Trace], repeats: bool) -> Counted:
+    dispatches, now = [], 0
+    for trace in traces:
+        launches = _launches(trace)
+        rows = trace.dispatches if repeats else trace.dispatches.drop_duplicates("launch")
+        for launch, duration, dram, *shares in _rows(rows.reindex(columns=["launch", "duration_ns", *COUNTERS])):
+            start, now = now, now + int(duration or 0)
+            dispatches.append(Dispatch(launches[launch], start, now, Counters(_whole(dram), *shares)))
+    warnings = [warning for trace in traces for warning in trace.warnings]
+    if all(dispatch.counters == Counters() for dispatch in dispatches):
+        raise Unavailable(" ".join(warnings) or "No counter was read.")
+    return Counted(dispatches, warnings)
+
+
+def _joined(first: Dispatch, second: Dispatch) -> Dispatch:
+    assert first.counters and second.counters
+    known = {name: value for name, value in second.counters._asdict().items() if value is not None}
+    return first._replace(counters=first.counters._replace(**known))
+
+
+def _launches(trace: Trace) -> list[Launch]:
+    return [
+        Launch._make([kind, demangled(name), *map(_whole, sizes), device, stream])
+        for kind, name, *sizes, device, stream in _rows(trace.launches)
+    ]
+
+
+def _rows(table: pd.DataFrame) -> Iterator[list[Any]]:
+    for row in table.itertuples(index=False):
+        yield [None if pd.isna(value) else value for value in row]
+
+
+def _whole(value: float | None) -> int | None:
+    return None if value is None else round(value)

@@ -1,0 +1,63 @@
+"""Writes trace format 1, which profiler/formats/native.py reads."""
+
+import csv
+import functools
+import gzip
+import io
+import json
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TextIO
+
+from profiler.formats.native import VERSION
+from profiler.tracing.dispatch import Counters, Dispatch, Launch
+
+# Rows repeat, so the fastest level already packs them well.
+_COMPRESSION = 1
+_FORMULA = ("=", "+", "-", "@")
+
+
+@dataclass
+class Writer:
+    _text: TextIO
+    dispatches: int = 0
+    dropped: int = 0
+    warnings: list[str] = field(default_factory=list)
+
+    def add(self, dispatches: Iterable[Dispatch]) -> None:
+        for launch, start, end, counters in dispatches:
+            ahead, behind = _around_the_times(launch)
+            self._text.write(f"{ahead},{start},{end},{behind}{f',{_cells(counters)}' if counters else ''}\n")
+            self.dispatches += 1
+
+
+@contextmanager
+def writing(path: Path, device: Mapping[str, object], counters: bool = False) -> Iterator[Writer]:
+    """An earlier file is replaced only by a whole trace that has a dispatch."""
+    titles = [*Launch._fields[:2], "start_ns", "end_ns", *Launch._fields[2:], *Counters._fields * counters]
+    part = path.with_name(f"{path.name}.part")
+    try:
+        with gzip.open(part, "wt", _COMPRESSION, "utf-8", newline="") as text:
+            head = {**device, "sampled": True} if counters else device
+            text.write(f"# tuner-trace {VERSION} {json.dumps(head)}\n{','.join(titles)}\n")
+            yield (writer := Writer(text))
+            end = {"dispatches": writer.dispatches, "dropped": writer.dropped, "warnings": writer.warnings}
+            text.write(f"# end {json.dumps(end)}\n")
+        if writer.dispatches:
+            part.replace(path)
+    finally:
+        part.unlink(missing_ok=True)
+
+
+@functools.lru_cache(maxsize=4096)
+def _around_the_times(launch: Launch) -> tuple[str, str]:
+    name = "'" * launch.name.startswith(_FORMULA) + launch.name
+    return _cells([launch.kind, name]), _cells(launch[2:])
+
+
+def _cells(values: Sequence[object]) -> str:
+    row = io.StringIO()
+    csv.writer(row).writerow(values)
+    return row.getvalue().removesuffix("\r\n")
