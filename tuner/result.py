@@ -47,7 +47,8 @@ class Result:
     speeds: list[EndToEnd]
     binaries: Path
     evidence: Evidence
-    breakdown: Breakdown
+    breakdown: Breakdown = dataclasses.field(default_factory=dict)
+    report: Path | None = None
 
     def to_json(self) -> dict[str, Any]:
         records = {record.problem.tuned_at: record for record in self.decision.records}
@@ -84,6 +85,7 @@ class Result:
             **self.evidence.to_json(keys),
             "binaries": str(self.binaries),
             "patch": str(self.binaries.with_name(PATCH)),
+            "report": self.report and str(self.report),
             "next_command": self._next_command(),
             "warnings": [
                 *self.run.warnings,

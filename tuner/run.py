@@ -6,7 +6,6 @@ import time
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any
 
 from tuner import cache, energy, observe, progress, reports
 from tuner.accept import rule, together
@@ -16,6 +15,7 @@ from tuner.errors import TunerError
 from tuner.evidence import Evidence
 from tuner.model import estimate
 from tuner.options import Options
+from tuner.reports import saved
 from tuner.result import Result
 from tuner.search import loop
 from tuner.served import Stepper
@@ -24,7 +24,7 @@ from tuner.worker.supervisor import Worker
 from tuner.workload import Workload, test_name
 
 
-def run(options: Options) -> dict[str, Any]:
+def run(options: Options) -> Result:
     with ready(options) as run:
         lab, load = run.lab, run.workload
         announce(load)
@@ -37,9 +37,11 @@ def run(options: Options) -> dict[str, Any]:
             build = pool.submit(tuned.deliver, run.base, lab.builder, lab.target, table, options.output)
             breakdown = observe.breakdown(lab, load, decision.records)
             observe.count(lab, decision.finalists)
-        result = compare(run, findings.counts, decision, build.result(), breakdown).to_json()
-    result["report"] = str(reports.write([result], options.output).resolve())
-    (options.output / "run.json").write_text(json.dumps(result, indent=2), "utf-8")
+        result = compare(run, findings.counts, decision, build.result(), breakdown)
+    result = dataclasses.replace(result, report=(options.output / reports.PAGE).resolve())
+    shown = result.to_json()
+    (options.output / saved.RESULT).write_text(json.dumps(shown, indent=2), "utf-8")
+    reports.write([shown], options.output)
     cache.trim()
     return result
 

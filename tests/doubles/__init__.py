@@ -1,11 +1,13 @@
 """Stand-ins for the AMD hardware and installations that the tests' machine lacks."""
 
 import os
+import sys
 from functools import cache
 from pathlib import Path
 
 import pytest
 
+from profiler import Unavailable
 from tuner.backends import BACKENDS
 from tuner.backends.compiler import host_compiler
 from tuner.errors import TunerError
@@ -30,6 +32,23 @@ def build_runtime(root):
     built = host_compiler().shared_library([FOLDER / "hip-runtime.cpp"], root / "lib/libamdhip64.so.7", [])
     assert built.ok, built.output
     return root
+
+
+def rocprofv3(folder):
+    folder.mkdir(exist_ok=True)
+    (program := folder / "rocprofv3").write_text(f'#!/bin/sh\nexec "{sys.executable}" "{FOLDER}/rocprofv3.py" "$@"\n')
+    program.chmod(0o755)
+    return program
+
+
+def real_tracer():
+    """The recipe for HIP's tracer, with the real headers. Skips where there are none."""
+    try:
+        return BACKENDS["hip"].tracer()
+    except Unavailable as error:
+        if os.environ.get("ROCM_PATH"):
+            raise
+        pytest.skip(f"{error} On Debian 12, .ci/hip-toolchain installs enough.")
 
 
 def plug_in(monkeypatch, runtime, *gpus, **env):

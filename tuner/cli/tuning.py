@@ -92,7 +92,7 @@ def run(
         raise TunerError(
             "Interrupted. Finished builds and trials are kept; the same command goes on from there."
         ) from None
-    show(result, as_json, text.run)
+    show(result.to_json(), as_json, text.run)
 
 
 @app.command()

@@ -1,0 +1,186 @@
+"""Tracing, counters and telemetry in the loop: real llama.cpp on the CPU, whose matmuls also launch on a double."""
+
+import dataclasses
+import json
+import sys
+from contextlib import contextmanager
+from types import SimpleNamespace
+
+import doubles
+import faulty
+import labs
+import psutil
+import pytest
+
+from profiler import Unavailable
+from profiler.telemetry.sensor import Reading
+from profiler.tracing.dispatch import Dispatch, Launch
+from profiler.tracing.tools import Rocprofv3
+from tuner import database, disturbance, observe, paths, start
+from tuner.backends import BACKENDS
+from tuner.backends.compiler import host_compiler
+from tuner.options import Counters
+from tuner.problem import Problem
+from tuner.records import Measurement, Outcome, Trial
+from tuner.run import run
+from tuner.search import loop, space, steering
+from tuner.search.line import Line
+from tuner.search.study import Study
+from tuner.solvers import MMQ, MMVQ, ROWS, STOCK
+from tuner.worker.bench import Baseline, Bench
+from tuner.workload import Job
+
+linux_only = pytest.mark.skipif(sys.platform != "linux", reason="the hooks are altered through LD_PRELOAD")
+WATTS = 120
+
+
+@pytest.fixture(scope="module")
+def machine(tmp_path_factory):
+    """Gives the CPU backend HIP's instruments."""
+    folder, recipe = tmp_path_factory.mktemp("observed"), doubles.real_tracer()
+    runtime = doubles.build_runtime(folder) / "lib/libamdhip64.so.7"
+    hooks = host_compiler().shared_library(
+        [doubles.FOLDER / "launching-hooks.cpp"], folder / "hooks.so", [paths.NATIVE / "table"]
+    )
+    assert hooks.ok, hooks.output
+    sensor = SimpleNamespace(read=lambda: Reading(watts=WATTS))
+    tool = Rocprofv3(doubles.rocprofv3(folder / "bin"))
+    means = {"tracer": lambda: recipe, "vendor_tracer": list, "counter_tool": lambda: tool, "sensor": lambda _: sensor}
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("LD_PRELOAD", f"{folder / 'hooks.so'} {faulty.preloadable('slow-stock', folder)}")
+        patch.setenv("DOUBLE_RUNTIME", str(runtime))
+        for name, method in means.items():
+            patch.setattr(BACKENDS["cpu"], name, method, raising=False)
+        yield sensor
+
+
+@linux_only
+def test_a_run_stores_launches_and_counters_and_reports_time_and_energy(machine, tmp_path):
+    result = run(labs.options("cpu", tmp_path, trials=2)).to_json()
+    assert result == json.loads((tmp_path / "tuned/run.json").read_text())
+    assert "MMVQ" in (tmp_path / "tuned/report.html").read_text()
+    assert result["accepted"] and not [warning for warning in result["warnings"] if warning.startswith(("No", "Some"))]
+    for problem in result["accepted"]:
+        assert [(x["name"], x["grid_x"], x["registers"], x["duration_ns"]) for x in problem["launches"]] == [
+            ("quantize_q8_1", 1, 16, 1000),
+            ("tuner::tuned_mul_mat_vec_q<1>", problem["rows"], 40, 4000),
+        ]
+        shares = {"cache_hit_rate": 0.25, "achieved_occupancy": 0.5, "stall_memory": 0.1}
+        assert problem["counters"] == {"dram_bytes": (1 + problem["rows"]) * 1024, **shares}
+    with database.opened(tmp_path / "tuning.db") as store:
+        profiles = [kept.trial.profile for kept in store.all_trials()]
+    assert all(profile["launches"] for profile in profiles)
+    assert sum("counters" in profile for profile in profiles) < len(profiles)
+
+    [(test, speed)] = result["end_to_end"].items()
+    stock, tuned = (result["breakdown"][test][side] for side in ("stock", "tuned"))
+    assert stock["quantize"] == tuned["quantize"] == stock["MMVQ"] / 9
+    assert stock["MMVQ"] - tuned["MMVQ"] == 5000 * sum(problem["calls"] for problem in result["accepted"])
+    assert speed["joules_per_token"]["tuned"] < speed["joules_per_token"]["stock"]
+
+
+@pytest.fixture(scope="module")
+def site(machine, tmp_path_factory):
+    options = labs.options("cpu", tmp_path_factory.mktemp("site"), counters=Counters.ALL)
+    return start.site(options, start.Request.of(options))
+
+
+@contextmanager
+def searchable(site, tmp_path):
+    with database.opened(tmp_path / "tuning.db") as store, site.lab(store, tmp_path / "telemetry.csv") as lab:
+        problem = Problem("q8_0", 256, 512)
+        yield lab, Job(problem, 1, lab.open(problem), 1)
+
+
+def searched(lab, job):
+    return loop.search(lab, [job], loop.Limits(trials=2)).passed[job.problem]
+
+
+@linux_only
+def test_with_counters_for_all_no_tool_enters_the_process_that_times(site, tmp_path):
+    with searchable(site, tmp_path) as (lab, job):
+        assert [trial.profile["counters"]["dram_bytes"] for trial in searched(lab, job)] == [257 * 1024] * 2
+        lab.worker.call(60, Bench.free_bytes)
+        [worker] = [child for child in psutil.Process().children() if "tuner.worker" in child.cmdline()]
+        libraries = " ".join(mapped.path for mapped in worker.memory_maps())
+    assert "tuner_harness" in libraries and "tuner-tracer" not in libraries
+    assert f",{WATTS}," in (tmp_path / "telemetry.csv").read_text()
+
+
+@linux_only
+def test_a_tracer_that_fails_costs_a_warning_and_no_trial(site, tmp_path):
+    broken = dataclasses.replace(site, tracer=dataclasses.replace(site.tracer, library=tmp_path / "missing.so"))
+    with searchable(broken, tmp_path) as (lab, job):
+        assert [trial.profile for trial in searched(lab, job)] == [{}, {}]
+    [warning] = lab.observer.warnings
+    assert "not traced" in warning and "missing.so" in warning
+
+
+@linux_only
+def test_without_counters_the_launches_are_kept_and_the_reason_is_given(site, tmp_path, monkeypatch):
+    def missing():
+        raise Unavailable("The tool was not found.")
+
+    monkeypatch.setattr(BACKENDS["cpu"], "counter_tool", missing)
+    with searchable(site, tmp_path) as (lab, job):
+        assert [list(trial.profile) for trial in searched(lab, job)] == [["launches"]] * 2
+    assert lab.observer.warnings == ["No counters: The tool was not found."]
+
+
+@linux_only
+def test_a_throttled_trial_is_taken_again_and_then_flagged(site, machine, tmp_path, monkeypatch):
+    monkeypatch.setattr(machine, "read", lambda: Reading(throttled="heat"))
+    with searchable(site, tmp_path) as (lab, job):
+        calls, call = [], lab.worker.call
+        monkeypatch.setattr(lab.worker, "call", lambda *words: calls.append(words[1]) or call(*words))
+        first = [ROWS.kernel(job.problem, ROWS.config(config)) for config in lab.space.solvers["rows"].first[:2]]
+        trials = [labs.trial(lab, job.problem, kernel) for kernel in first]
+    assert [trial.profile for trial in trials] == [{"disturbed": "throttling, from heat"}] * 2
+    # The second is not taken again, as that has not helped the first.
+    assert calls.count(Bench.trial) == 1 + disturbance.RETAKES + 1
+    assert "disturbed by throttling" in lab.observer.warnings[0]
+
+
+def test_overlapping_time_is_the_earlier_kernels():
+    def dispatch(name, start, end):
+        return Dispatch(Launch("kernel", name, *[1] * 11), start, end)
+
+    step = [dispatch("mul_mat_vec_q", 0, 100), dispatch("rms_norm_f32", 10, 110), dispatch("rope_norm", 20, 90)]
+    assert observe.by_category(step, 2) == {"MMVQ": 50, "norm": 5, "RoPE": 0}
+
+
+def steered(tree, solver, problem, workgroups, stock_us=100.0):
+    """The decisions and the next proposals, on an MI300X on which stock has launched so many workgroups."""
+    grid = space.built_in()["cdna"].legal(solver, problem, tree, "gfx942", 304)
+    verdict = Measurement(Outcome.OK, time_us=stock_us, stock_us=stock_us)
+    line = Line(Job(problem, 1, Baseline(verdict, weight_bytes=5_000_000), 1), solver, Study(grid, seed=0), quota=100)
+    decisions = []
+    lab = SimpleNamespace(
+        device=SimpleNamespace(compute_units=304),
+        builder=SimpleNamespace(warp_size=64),
+        bandwidth=5e12,
+        decide=lambda *words: decisions.append(words[1:]),
+    )
+    launches = [
+        {"grid_x": blocks, "grid_y": 1, "grid_z": 1, "duration_ns": ns} for blocks, ns in ((2, 1), (workgroups, 9))
+    ]
+    steering.widen_the_starved(lab, [line], [Trial(problem, STOCK, (), verdict, profile={"launches": launches})])
+    return decisions, [dict(config) for config in line.study.ask(12)]
+
+
+def test_a_starved_grid_is_diagnosed_and_wider_launches_go_first(tree):
+    def filling(configs):
+        tiles = (256 / (c["nwarps"] * 64 / c["threads_per_row"] * c["rows_per_thread"]) for c in configs)
+        return min(tile * config["split_k"] for tile, config in zip(tiles, configs, strict=True))
+
+    problem = Problem("q4_K", 256, 16384)
+    [(decision, reason)], wide = steered(tree, MMVQ, problem, 128)
+    assert "wider" in decision and reason == "grid starvation: stock launches 128 workgroups on 304 compute units"
+    nothing, usual = steered(tree, MMVQ, problem, 304)
+    assert nothing == [] and filling(wide) >= 128 > filling(usual)
+    assert steered(tree, MMVQ, problem, 128, stock_us=1.05)[0] == []
+
+
+def test_a_starved_batch_tries_stream_k_first(tree):
+    decisions, configs = steered(tree, MMQ, Problem("q4_K", 256, 16384).at(64), 4)
+    assert decisions and all(config["stream_k"] for config in configs)
