@@ -2,6 +2,7 @@
 
 import dataclasses
 import errno
+import platform
 import shutil
 import tempfile
 import time
@@ -71,7 +72,9 @@ def set_up(campaign: Campaign, device: Device) -> Station:
     site = dataclasses.replace(site, space=campaign.changed(site.space))
     started = time.monotonic()
     with scratch_database() as store, site.lab(store) as lab:
-        return Station(site, Identity(lab.target, lab.provenance), time.monotonic() - started)
+        identity, seconds = Identity(lab.target, lab.provenance), time.monotonic() - started
+    (folder := campaign.options.output / str(identity.target)).mkdir(parents=True, exist_ok=True)
+    return Station(site, identity, seconds, folder / f"telemetry-{platform.node()}-{device.index}.csv")
 
 
 @contextmanager
@@ -87,7 +90,10 @@ def perform(campaign: Campaign, station: Station, step: Step[R], store: Database
     """Every step has a lab of its own, and so a fresh allowance of device resets."""
     with ExitStack() as stack:
         with _needing_the_device():
-            lab = stack.enter_context(station.site.lab(store))
+            lab = stack.enter_context(station.site.lab(store, station.telemetry))
+        warnings = lab.observer.warnings
+        warnings[:] = dict.fromkeys([*station.warnings, *warnings])
+        stack.callback(lambda: station.warnings.extend(set(warnings) - set(station.warnings)))
         try:
             with watching_the_disks(campaign):
                 return step(station, lab)

@@ -166,7 +166,8 @@ class Schedule:
                 with self._journal.editing():
                     track.settled = dict(settled)
         if passed:
-            self._deliver(steps.Deliver(passed, track.opening, self._journal.folder / str(self._target)))
+            roomy = early or self._deadline is None or track.final_seconds is not None
+            self._deliver(steps.Deliver(passed, track.opening, self._journal.folder / str(self._target), roomy))
         if early:
             self._report()
             with self._journal.editing():

@@ -6,18 +6,20 @@ import shutil
 import time
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Protocol, TypeVar
 
-from tuner import cache, progress, run
+from tuner import cache, observe, progress, run
 from tuner.accept import rule
 from tuner.build import tuned
 from tuner.errors import TunerError
 from tuner.lab import Lab
 from tuner.options import Options
 from tuner.problem import Problem, Target
-from tuner.records import Outcome, Provenance
+from tuner.records import Outcome, Provenance, Record, Trial
 from tuner.search import loop
 from tuner.start import Request, Site
 from tuner.worker.bench import Bench
@@ -43,6 +45,9 @@ class Station:
     identity: Identity
     start_seconds: float
     """What a new worker process takes to reach the device."""
+    telemetry: Path
+    warnings: list[str] = field(default_factory=list)
+    """Those of the steps so far."""
     clock_lead: float = 0
     """How far this machine's clock is ahead of the campaign's."""
 
@@ -162,6 +167,8 @@ class Deliver:
     models: Mapping[str, tuple[Options, Surveyed]]
     opening: Mapping[str, int]
     folder: Path
+    counters: bool
+    """Whether there is time to read the accepted kernels' hardware counters."""
 
     @property
     def problems(self) -> list[Problem]:
@@ -170,15 +177,20 @@ class Deliver:
     def __call__(self, station: Station, lab: Lab) -> Delivered:
         for scratch in self.folder.glob("tmp????????"):
             shutil.rmtree(scratch, ignore_errors=True)
-        with progress.task("Building the tuned llama.cpp"):
-            table = lab.table(_decision(lab, self.problems).records)
-            binaries = tuned.deliver(station.site.base, lab.builder, lab.target, table, self.folder)
+        records = _decision(lab, self.problems).records
+        with progress.task("Building the tuned llama.cpp"), ThreadPoolExecutor() as pool:
+            build = pool.submit(
+                tuned.deliver, station.site.base, lab.builder, lab.target, lab.table(records), self.folder
+            )
+            breakdowns = {name: _breakdown(station, lab, *model, records) for name, model in self.models.items()}
+            observe.count(lab, _serving(lab, records) if self.counters else ())
+        binaries = build.result()
         delivered = Delivered(platform.node(), {}, {})
         for name, (model, survey) in self.models.items():
             try:
                 with station.site.ready(lab, Request.of(model), survey.workload) as ready:
                     counts, decision = self._counts(lab, survey.problems), _decision(lab, survey.problems)
-                    delivered.results[name] = run.compare(ready, counts, decision, binaries).to_json()
+                    delivered.results[name] = run.compare(ready, counts, decision, binaries, breakdowns[name]).to_json()
             except TunerError as error:
                 require_the_device(lab)
                 delivered.failed[name] = str(error)
@@ -191,6 +203,24 @@ class Deliver:
             counts.update(trial.result.outcome for trial in trials[before:])
             counts["reused"] += before
         return counts
+
+
+def _breakdown(
+    station: Station, lab: Lab, model: Options, survey: Surveyed, records: Iterable[Record]
+) -> observe.Breakdown:
+    # A model's fault is for its comparison to report.
+    with suppress(TunerError), station.site.ready(lab, Request.of(model), survey.workload) as ready:
+        return observe.breakdown(lab, ready.workload, records)
+    return {}
+
+
+def _serving(lab: Lab, records: Iterable[Record]) -> list[Trial]:
+    return [
+        trial
+        for record in records
+        for trial in lab.database.trials(lab.target, lab.provenance, record.problem.tuned_at)
+        if (trial.solver, trial.config) == record.best.choice
+    ]
 
 
 def _decision(lab: Lab, problems: Iterable[Problem]) -> rule.Decision:
