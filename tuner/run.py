@@ -15,7 +15,6 @@ from tuner.errors import TunerError
 from tuner.evidence import Evidence
 from tuner.model import estimate
 from tuner.options import Options
-from tuner.reports import saved
 from tuner.result import Result
 from tuner.search import loop
 from tuner.served import Stepper
@@ -40,7 +39,7 @@ def run(options: Options) -> Result:
         result = compare(run, findings.counts, decision, build.result(), breakdown)
     result = dataclasses.replace(result, report=(options.output / reports.PAGE).resolve())
     shown = result.to_json()
-    (options.output / saved.RESULT).write_text(json.dumps(shown, indent=2), "utf-8")
+    (options.output / reports.RESULT).write_text(json.dumps(shown, indent=2), "utf-8")
     reports.write([shown], options.output)
     cache.trim()
     return result

@@ -7,7 +7,7 @@ import statistics
 import threading
 import time
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TextIO
@@ -77,7 +77,9 @@ class Monitor:
                 host = psutil.cpu_percent() / 100, psutil.virtual_memory().used
                 figures = [time.time(), *(getattr(reading, name) for name in _FIGURES), *host]
                 rounded = (None if figure is None else round(figure, 3) for figure in figures)
-                csv.writer(text).writerow([sample.time_ns, *rounded, sample.disturbance])
+                # A full disk is reported when the file is closed.
+                with suppress(OSError):
+                    csv.writer(text).writerow([sample.time_ns, *rounded, sample.disturbance])
             taken += 1
 
 

@@ -7,7 +7,7 @@ from tuner.reports import markdown, pages
 from tuner.reports.runs import parsed
 from tuner.terminal import Json
 
-PAGE, TABLE = "report.html", "report.md"
+PAGE, TABLE, RESULT = "report.html", "report.md", "run.json"
 
 
 def write(runs: Sequence[Json], folder: Path, remarks: Sequence[str] = ()) -> Path:

@@ -8,9 +8,8 @@ from typing import Any
 from tuner import reports
 from tuner.campaign import state, status
 from tuner.errors import InputError
-from tuner.reports import runs
+from tuner.reports import RESULT, runs
 
-RESULT = "run.json"
 MAX_BYTES = 1 << 28
 
 
