@@ -15,10 +15,13 @@ class NotANumber(ValueError):
         self.line = line
 
 
-def plain(column: pd.Series, whole: bool) -> bool:
+def plain(column: pd.Series, whole: bool, delimiter: str) -> bool:
     """Whether the CSV parser's own reading of the column can be trusted."""
     if column.dtype.kind != "f":
         return column.dtype.kind == "i"
+    # Where commas are decimal, points group thousands, and the parser takes `20.000` for 20.
+    if whole and delimiter != ",":
+        return False
     known = column.dropna()
     return bool(((known.abs() < _ROUNDED_FROM) & (known % 1 == 0) if whole else known.abs() < float("inf")).all())
 

@@ -37,7 +37,7 @@ _SPELLINGS = {r"\(bool\)0": "false", r"\(bool\)1": "true", r"\((unsigned )?(int|
 @cache
 def short(name: str) -> str:
     """Without the arguments, and the same whichever tool printed it."""
-    plain = _DECORATION.sub("", _DECORATION.sub("", name))
+    plain = _DECORATION.sub("", _DECORATION.sub("", " ".join(name.split())))
     for pattern, spelling in _SPELLINGS.items():
         plain = re.sub(pattern, spelling, plain)
     depth = 0

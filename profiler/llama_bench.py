@@ -94,14 +94,16 @@ def _csv(lines: Sequence[str], path: Path) -> Rows:
     for number, line in enumerate(lines, 1):
         if is_header := bool(_CSV.search(line)):
             delimiter = max(",;\t", key=line.count)
-        if not is_header and (not titles or line.count(delimiter) < 3 or "\0" in line or len(line) > 100_000):
+        if not is_header and (not titles or line.count(delimiter) < 3):
             continue
+        if len(line) > csv.field_size_limit():
+            raise Unreadable(f"{path}, line {number}: no row of llama-bench's is so long.")
         row = [cell.strip() for cell in next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))]
         if is_header:
             titles = [re.sub(r"[ -]", "_", title.lower()) for title in row]
         elif len(row) >= len(titles) and any(row[1:]) and key(row[0]) != "total":
             rows[number] = dict(zip(titles, row, strict=False))
-        elif len(row) < len(titles) and line.startswith('"') | (number == len(lines)):
+        elif len(row) < len(titles) and (2 * len(row) > len(titles) or line.startswith('"') or number == len(lines)):
             raise Unreadable(f"{path}, line {number}: this row is cut short.")
     table = pd.DataFrame.from_dict(rows, orient="index")
     for name in set(_NUMBERS) & set(table.columns):
@@ -148,4 +150,6 @@ def _result(fields: Mapping[str, Any], where: str) -> Result:
         if not _NO_SETTING.fullmatch(name)
     }
     test = "+".join(parts) + f" @ d{row.n_depth}" * bool(row.n_depth)
-    return Result(row.model_type, test, settings, row.avg_ts, row.stddev_ts, len(row.samples_ts) or None)
+    return Result(
+        " ".join(row.model_type.split()), test, settings, row.avg_ts, row.stddev_ts, len(row.samples_ts) or None
+    )

@@ -57,6 +57,10 @@ class Table:
             raise self.fault(len(self.above) + 1, f"the unit of {title} is not known")
         return units.FACTORS[unit]
 
+    def in_nanoseconds(self, columns: Columns) -> Columns:
+        """Those that are, which makes them whole numbers."""
+        return {name: pattern for name, pattern in columns.items() if self.place(rf"(?={pattern}).*\(ns\)") is not None}
+
     def fault(self, line: object, cause: str) -> Unreadable:
         return Unreadable(f"{self.path}, line {line}: {cause}.")
 
@@ -69,7 +73,7 @@ class Table:
         def parse(block: str, line: int) -> pd.DataFrame:
             rows = self._cells(block, line, places, {places[name]: "category" for name in text if name in places})
             for name in places.keys() - text.keys():
-                if not cells.plain(rows[name], name in whole):
+                if not cells.plain(rows[name], name in whole, self.delimiter):
                     written = self._cells(block, line, {name: places[name]}, {places[name]: "str"})[name]
                     try:
                         rows[name] = cells.whole(written) if name in whole else cells.real(written, self.delimiter)

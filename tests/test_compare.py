@@ -222,4 +222,4 @@ def test_the_command_exits_with_1_on_a_regression(cli):
     stock, tuned = written("stock.csv.gz", generation(9)), written("tuned.csv.gz", generation(9, [TUNED]))
     gain, loss = cli("compare", stock, tuned), cli("compare", tuned, stock, "--json")
     assert (gain.returncode, loss.returncode, json.loads(loss.stdout)["regression"]) == (0, 1, True)
-    assert "MMVQ accounts for 108 us of the 135 us saved." in gain.stdout
+    assert "The gain of 135 us comes most from MMVQ, which takes 108 us less." in gain.stdout

@@ -102,6 +102,12 @@ def test_our_own_trace_keeps_its_device_when_it_is_saved_again(resave):
     assert (totals(result), result["arch"], result["compute_units"]) == (totals(analysed(content)), "sm_90", 132)
 
 
+@pytest.mark.parametrize("producer", ["nsys summary", "rocprof stats"])
+def test_points_may_group_thousands_where_commas_are_decimal(producer):
+    content = with_semicolons(FORMATS[producer]).replace(";20000;", ";20.000;").replace(";1500;", ";1.500;")
+    assert totals(analysed(content)) == {"MMQ": (1, 20_000), "MMVQ": (1, 1500)}
+
+
 def test_overlapping_queues_are_busy_for_the_union_of_their_times():
     result = analysed(FORMATS["rocprofv3"])
     assert (result["total_ns"], result["busy_ns"]) == (21_500, 8819330200087564 - 8819330200067001)

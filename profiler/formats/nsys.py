@@ -16,8 +16,9 @@ def read(table: Table) -> Iterator[pd.DataFrame]:
     whole = dict(zip([*GRID, *BLOCK], ["grdx", "grdy", "grdz", "blkx", "blky", "blkz"], strict=True))
     whole["registers"] = "reg/trd"
     scaled = {"start_ns": SIGNATURE[0], "duration_ns": SIGNATURE[1], "static": r"stcsmem.*", "dynamic": r"dymsmem.*"}
-    counted = {name: pattern for name, pattern in scaled.items() if table.place(rf"(?={pattern}).*\(ns\)") is not None}
-    for rows in table.read(text, whole | counted, scaled, ["name", "start_ns", "duration_ns"]):
+    for rows in table.read(
+        text, {**whole, **table.in_nanoseconds(scaled)}, scaled, ["name", "start_ns", "duration_ns"]
+    ):
         for name in scaled.keys() & set(rows.columns):
             rows[name] *= table.factor(scaled[name])
         if "static" in rows and "dynamic" in rows:

@@ -50,3 +50,8 @@ def extent(sizes: Sequence[int | None] | None) -> str:
 
 def config(values: Mapping[str, int]) -> str:
     return " ".join(f"{name}={value}" for name, value in values.items())
+
+
+def attribution(saved_ns: int, category: str, its_saved_ns: int) -> str:
+    whole, part = f"{'gain' if saved_ns > 0 else 'loss'} of {duration(abs(saved_ns))}", duration(abs(its_saved_ns))
+    return f"The {whole} comes most from {category}, which takes {part} {'less' if saved_ns > 0 else 'more'}."

@@ -53,7 +53,7 @@ class Finding:
 
     @property
     def effects(self) -> dict[str, dict[str, list[Level]]]:
-        """By solver and parameter, the best ratio that each value reached. What matters most comes first.
+        """By solver and parameter, the best ratio that each value reached. The widest spread comes first.
 
         The search tries good regions most, which would bias a mean.
         """

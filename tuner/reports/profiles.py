@@ -105,8 +105,7 @@ def _phase(name: str, phase: Json) -> None:
     if phase["idle_ns"]:
         line(f"Gaps between kernels: {' -> '.join(map(f.duration, phase['idle_ns']))}.")
     if mostly := phase["mostly"]:
-        part, whole = (f.duration(abs(change["saved_ns"])) for change in (phase["categories"][mostly], phase))
-        line(f"{mostly} accounts for {part} of the {whole} {'saved' if phase['saved_ns'] > 0 else 'lost'}.")
+        line(f.attribution(phase["saved_ns"], mostly, phase["categories"][mostly]["saved_ns"]))
 
 
 def _change(change: Json) -> list[str]:

@@ -18,7 +18,7 @@ class _Model(pydantic.BaseModel, allow_inf_nan=False, frozen=True):
 
 class Ranked(_Model):
     solver: str
-    time_us: PositiveFloat
+    time_us: float
 
 
 class Launch(_Model):
@@ -43,12 +43,12 @@ class Counters(_Model):
 class Tuned(_Model):
     key: Key
     calls: NonNegativeInt
-    share: NonNegativeFloat
+    share: float
     solver: str | None
     config: dict[str, int]
     stock_us: PositiveFloat
     tuned_us: PositiveFloat
-    neighbour_us: NonNegativeFloat = 0
+    neighbour_us: float = 0
     weight_bytes: NonNegativeInt | None = None
     workspace_bytes: NonNegativeInt = 0
     noise_floor: float | None = None
@@ -125,7 +125,7 @@ class Run(_Model):
     skipped: list[Skipped]
     withdrawn: list[Withdrawn]
     warnings: list[str]
-    bandwidth_bytes_per_second: NonNegativeFloat | None = None
+    bandwidth_bytes_per_second: float | None = None
     breakdown: dict[str, Breakdown] | None = None
     decisions: list[Decided] = []
     history: list[Tried] = []
