@@ -80,9 +80,7 @@ def measure(dispatches: int, producer: str) -> Cost:
         cost = Cost(time.monotonic() - started, used.ru_utime + used.ru_stime, used.ru_maxrss * 1024)
     if (result["dispatches"], result["total_ns"]) != (dispatches, total):
         sys.exit(f"Wrong totals: {result['dispatches']} and {result['total_ns']}, for {dispatches} and {total}.")
-    print(
-        f"{dispatches:,} dispatches: {cost.seconds:.1f} s, {cost.cpu_seconds:.1f} s of CPU, {cost.peak_bytes / 1e9:.2f} GB"
-    )
+    print(f"{dispatches:,} rows: {cost.seconds:.1f} s, {cost.cpu_seconds:.1f} s of CPU, {cost.peak_bytes / 1e9:.2f} GB")
     return cost
 
 

@@ -90,7 +90,8 @@ def _json(lines: Sequence[str], path: Path) -> Rows:
 
 def _csv(lines: Sequence[str], path: Path) -> Rows:
     titles: list[str] = []
-    rows, delimiter = {}, ","
+    rows: dict[Any, dict[str, Any]] = {}
+    delimiter = ","
     for number, line in enumerate(lines, 1):
         if is_header := bool(_CSV.search(line)):
             delimiter = max(",;\t", key=line.count)
@@ -114,7 +115,7 @@ def _csv(lines: Sequence[str], path: Path) -> Rows:
         for number in rows:
             rows[number].pop(name, None)
         for known, value in numbers.dropna().items():
-            rows[int(str(known))][name] = float(value)
+            rows[known][name] = float(value)
     yield from rows.items()
 
 

@@ -28,9 +28,8 @@ def _events(trace: Trace, rows: pd.DataFrame) -> Iterator[str]:
     process = (numbers + 1).tolist()
     for pid, device in enumerate(devices, 1):
         yield _label("process_name", pid, 0, f"{trace.device.get('device') or 'Device'} {device}".strip())
-    if "phase" in rows:
-        for pid, part in rows.assign(pid=numbers[rows["launch"].to_numpy()] + 1).groupby("pid"):
-            yield from _phases(int(str(pid)), part)
+        if "phase" in rows:
+            yield from _phases(pid, rows[numbers[rows["launch"].to_numpy()] + 1 == pid])
 
     fixed = [_fixed(launch, pid) for (_, launch), pid in zip(trace.launches.iterrows(), process, strict=True)]
     queues = list(zip(process, trace.launches["stream"].astype(object).fillna(""), strict=True))

@@ -65,7 +65,7 @@ def activity(trace: Trace, rows: pd.DataFrame, slots: int) -> pd.DataFrame:
     for name in kernels.CATEGORIES:
         if (chosen := (category == name).to_numpy()[launch]).any():
             busy[name] = np.diff(elapsed_since(begin[chosen]) - elapsed_since(end[chosen]))
-    return pd.DataFrame(busy, index=edges[:-1]) / edges[1] / trace.devices
+    return pd.DataFrame(busy, index=edges[:-1]) / float(edges[1] * trace.devices)
 
 
 def _add_phases(rows: pd.DataFrame, trace: Trace) -> None:

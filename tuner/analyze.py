@@ -118,7 +118,7 @@ def _hardware(trace: Trace, known: Known) -> tuple[analysis.Hardware, list[str]]
     if known.gigabytes_per_second is not None and not 0 < known.gigabytes_per_second < math.inf:
         raise InputError("--bandwidth must be above 0, in GB/s.")
     every = {exact: arch for space in spaces.built_in().values() for exact, arch in space.architectures.items()}
-    recorded, warnings = trace.device.get("arch"), []
+    recorded, warnings = str(trace.device.get("arch", "")), []
     ids = spaces.select(known.arch)[1] if known.arch else [recorded]
     exact = recorded if recorded in ids else ids[-1]
     if recorded and recorded != exact:
@@ -126,9 +126,9 @@ def _hardware(trace: Trace, known: Known) -> tuple[analysis.Hardware, list[str]]
     elif not recorded and known.arch and len({every[each].limits for each in ids}) > 1:
         warnings.append(f"The GPUs of {known.arch} differ. Occupancy is for {exact}; --arch takes an exact id too.")
     peak = known.gigabytes_per_second * 1e9 if known.gigabytes_per_second else trace.device.get("peak_bytes_per_second")
-    warp_size, limits = (every[exact].warp_size, every[exact].limits) if exact in every else (None, None)
+    warp_size, limits = (found.warp_size, found.limits) if (found := every.get(exact)) else (None, None)
     units = known.compute_units or trace.device.get("compute_units")
-    return analysis.Hardware(exact, warp_size, limits, units or None, peak or None), warnings
+    return analysis.Hardware(exact or None, warp_size, limits, units or None, peak or None), warnings
 
 
 def _weights(model: resolve.Model) -> bandwidth.Weights:

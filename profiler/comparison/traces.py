@@ -12,7 +12,7 @@ from profiler.comparison import unpaired
 from profiler.comparison.unpaired import Estimate
 from profiler.trace import Trace
 
-_SLICES = list(range(10))
+_SLICES = [f"tenth {number}" for number in range(10)]
 _ENOUGH_WITHOUT_SPREAD = 30
 # Of its phase's time, what a part must lose to be a regression on its own.
 _MATTERS = 0.01
@@ -91,7 +91,7 @@ def _noise(rows: pd.DataFrame, column: str) -> pd.DataFrame:
     place = number * slices + grouped.cumcount().to_numpy() * slices // counts[number]
     sums = np.bincount(place, off, len(counts) * slices).reshape(-1, slices)
     filled = np.clip(counts, 2, slices)
-    return pd.DataFrame(sums * np.sqrt(filled / (filled - 1))[:, None]).assign(variance=0.0)
+    return pd.DataFrame(sums * np.sqrt(filled / (filled - 1))[:, None], columns=_SLICES).assign(variance=0.0)
 
 
 def _work(before: pd.DataFrame, after: pd.DataFrame, phase: str) -> tuple[float | None, str]:

@@ -3,6 +3,7 @@
 import io
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from typing import Any
 
 import matplotlib
 import pandas as pd
@@ -12,7 +13,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 _INK = "#7b8494"
-_STYLE = {
+_STYLE: dict[Any, Any] = {
     **{"svg.fonttype": "none", "svg.hashsalt": "tuner", "font.size": 9, "axes.axisbelow": True},
     **dict.fromkeys(["axes.labelcolor", "axes.edgecolor", "xtick.color", "ytick.color", "grid.color"], _INK),
     **dict.fromkeys(["axes.spines.top", "axes.spines.right", "axes.spines.left"], False),

@@ -58,9 +58,11 @@ class Finding:
         The search tries good regions most, which would bias a mean.
         """
         ratios: dict[tuple[str, str], dict[int, list[float]]] = defaultdict(lambda: defaultdict(list))
-        for trial in self.history:
-            for name, value in trial.config.items() if trial.ratio else ():
-                ratios[trial.solver, name][value].append(trial.ratio or 0)
+        for solver, name in dict.fromkeys((trial.solver, name) for trial in self.history for name in trial.config):
+            for trial in self.history:
+                if trial.solver == solver and trial.ratio:
+                    # A config leaves out an optional parameter that is 0.
+                    ratios[solver, name][trial.config.get(name, 0)].append(trial.ratio)
         levels = {
             key: [Level(value, max(seen), len(seen)) for value, seen in sorted(by_value.items())]
             for key, by_value in ratios.items()

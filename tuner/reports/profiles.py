@@ -1,5 +1,7 @@
 """Analyses, comparisons and reports, on the terminal."""
 
+from collections.abc import Callable
+
 from tuner.reports import figures as f
 from tuner.terminal import Json, line, table
 
@@ -53,7 +55,7 @@ def analysis(result: Json) -> None:
 
 
 def _launches(launches: list[Json]) -> None:
-    columns = {
+    columns: dict[str, Callable[[Json], str]] = {
         "Dispatches": lambda launch: f.count(launch["dispatches"]),
         "Mean": lambda launch: f.duration(launch["total_ns"] and launch["total_ns"] / launch["dispatches"]),
         "Share": lambda launch: f.percent(launch["share"], 1),

@@ -12,7 +12,7 @@ from tuner.result import FORMAT
 Key = Annotated[Problem, pydantic.PlainValidator(lambda key: Problem.parse(str(key)))]
 
 
-class _Model(pydantic.BaseModel, allow_inf_nan=False, frozen=True):
+class _Model(pydantic.BaseModel, allow_inf_nan=False):
     pass
 
 
