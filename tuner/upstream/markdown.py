@@ -1,0 +1,37 @@
+"""Results as text for a pull request."""
+
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from tuner import templates
+from tuner.progress import printable
+from tuner.upstream import speeds
+
+
+def _code(text: object) -> str:
+    """Names come from users' files. In a code span they can be no markup, link or mention."""
+    plain = " ".join(printable(str(text)).split()).replace("|", "\\|")
+    fence = "`" * (1 + max(map(len, re.findall("`+", plain)), default=0))
+    return f"{fence} {plain} {fence}" if "`" in plain else f"`{plain}`"
+
+
+def _values(values: Mapping[str, int]) -> str:
+    return ", ".join(f"{name}={value}" for name, value in values.items())
+
+
+def _line(command: str) -> str:
+    """For an indented block."""
+    return printable(command).replace("\n", "\\n")
+
+
+def _render(template: str, result: Mapping[str, Any]) -> str:
+    return templates.render(template, result=result, code=_code, values=_values, line=_line, method=speeds)
+
+
+def comparison(result: Mapping[str, Any]) -> str:
+    return _render("upstream-comparison.md.j2", result)
+
+
+def tuning(result: Mapping[str, Any]) -> str:
+    return _render("upstream-tuning.md.j2", result)

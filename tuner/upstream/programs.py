@@ -1,0 +1,84 @@
+"""The evidence that llama.cpp's own programs give: test-backend-ops, and llama-perplexity."""
+
+import re
+import shutil
+import tempfile
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from tuner import paths, process
+from tuner.errors import InputError, TunerError
+from tuner.start import Site
+
+BACKEND_OPS, PERPLEXITY = "test-backend-ops", "llama-perplexity"
+OPS = "MUL_MAT.*"
+# The first build's logits go to disk, at up to 130 MB a chunk.
+_CONTEXT, _CHUNKS = 512, 16
+_FIGURES = {
+    "before": r"Mean PPL\(base\)",
+    "after": r"Mean PPL\(Q\)",
+    "kl_divergence": r"Mean +KLD",
+    "same_top_percent": "Same top p",
+}
+
+
+@dataclass(frozen=True)
+class BackendOps:
+    command: str
+    passed: int
+    total: int
+    failures: list[str]
+
+
+@dataclass(frozen=True)
+class Quality:
+    commands: list[str]
+    figures: dict[str, tuple[float, float]]
+    """Each with its standard error."""
+
+
+def has(site: Site, program: str) -> bool:
+    return bool(shutil.which(program, path=site.base.bin))
+
+
+def _run(site: Site, program: str, arguments: Sequence[str | Path]) -> process.Finished:
+    found = shutil.which(program, path=site.base.bin)
+    assert found
+    return process.follow([found, *arguments], site.setup.env, lambda line: None)
+
+
+def backend_ops(site: Site, ops: str, types: Iterable[str]) -> BackendOps:
+    """The cases of `ops`, but for those with weights of other types."""
+    cases = f"^(?!.*type_a=)|type_a=({'|'.join(sorted(types))}),"
+    arguments = ["-b", site.device.ggml_name, "-o", ops, "-p", cases]
+    arguments += ["-j", str(min(process.usable_cores(), 8))] * (not site.builder.backend.on_host)
+    result = _run(site, BACKEND_OPS, arguments)
+    counts = re.findall(r"(\d+)/(\d+) tests passed", result.output)
+    passed, total = (sum(int(count[i]) for count in counts) for i in range(2))
+    if result.ok and not total:
+        raise InputError(f"{BACKEND_OPS} has no case for --ops {ops}. `{BACKEND_OPS} --list-ops` names its ops.")
+    failures = re.findall(r"^  (\w+\(.*\))\s*$", result.output.partition("Failing tests:")[2], re.MULTILINE)
+    if not result.ok and not failures:
+        failures = [f"it did not finish: {result.complaint(2)}"]
+    return BackendOps(process.quoted([BACKEND_OPS, *arguments]), passed, total, failures)
+
+
+def quality(before: Site, after: Site, model: Path, flags: Sequence[str], text: Path) -> Quality:
+    def arguments(model: str | Path, text: str | Path, logits: str | Path) -> list[str | Path]:
+        sizes = ["-c", str(_CONTEXT), "-b", str(_CONTEXT), "--chunks", str(_CHUNKS)]
+        return ["-m", model, "-f", text, *flags, *sizes, "--kl-divergence-base", logits]
+
+    with tempfile.TemporaryDirectory(dir=paths.cache("models")) as scratch:
+        real = arguments(model, text, Path(scratch, "logits"))
+        first = _run(before, PERPLEXITY, real)
+        if short := re.search(r"you need at least (\d+) tokens", first.output):
+            raise InputError(f"{text} is too short for a perplexity: it needs at least {short[1]} tokens.")
+        result = _run(after, PERPLEXITY, [*real, "--kl-divergence"]) if first.ok else first
+    figures = {}
+    for name, label in _FIGURES.items():
+        if not (found := re.search(rf"^{label} *: *(-?[\d.]+) \S+ +(-?[\d.]+|-?nan)", result.output, re.MULTILINE)):
+            raise TunerError(f"{PERPLEXITY} gave no result for {model.name}:\n{result.complaint(3)}")
+        figures[name] = float(found[1]), 0.0 if "nan" in found[2] else float(found[2])
+    shown = process.quoted([PERPLEXITY, *arguments(model.name, text.name, "logits")])
+    return Quality([f"A/{shown}", f"B/{shown} --kl-divergence"], figures)

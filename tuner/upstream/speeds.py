@@ -1,0 +1,73 @@
+"""Two builds' speeds on the same models, in turns."""
+
+import random
+import statistics
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from profiler.comparison import Ratio, speed_up
+from tuner import progress
+from tuner.served import Served, Stepper
+from tuner.worker.supervisor import Setup, Worker
+from tuner.workload import test_name
+
+ROUNDS, CONFIDENCE = 8, 0.99
+RESOLUTION = 0.01
+"""A smaller difference counts as none."""
+_TOKENS, _FEW_TOKENS, _PROMPTS = 128, 16, 8
+_GENERATION_SECONDS, _PROMPT_SECONDS = 2.0, 0.2
+
+
+@dataclass(frozen=True)
+class Test:
+    served: Served
+    batch: int
+    step_seconds: float
+
+    @property
+    def steps(self) -> int:
+        if self.batch == 1:
+            return _TOKENS if _TOKENS * self.step_seconds < _GENERATION_SECONDS else _FEW_TOKENS
+        return min(max(int(_PROMPT_SECONDS / self.step_seconds), 1), _PROMPTS)
+
+    @property
+    def name(self) -> str:
+        return test_name(self.batch) + str(self.steps) * (self.batch == 1)
+
+    def time(self, worker: Worker) -> float:
+        stepper = Stepper(worker, self.served, self.batch, self.step_seconds)
+        # The first step pays for page faults and for loading kernels.
+        stepper.time_in_turn([{}], 1, 1)
+        return stepper.time_in_turn([{}], self.steps, 1)[0][0]
+
+
+@dataclass(frozen=True)
+class Speed:
+    before: float
+    after: float
+    """Tokens per second."""
+    ratio: Ratio
+
+    @property
+    def change(self) -> str:
+        if not self.ratio.significant or abs(self.ratio.value - 1) < RESOLUTION:
+            return "no significant change"
+        return "faster" if self.ratio.value > 1 else "slower"
+
+
+def in_turn(before: Setup, after: Setup, tests: Sequence[Test]) -> Mapping[Test, Speed]:
+    """Each turn is a new process. Where a process has its memory moves all its timings alike, and two long-lived ones
+    would show that as a change. The device also holds only one copy of a model at a time.
+    """
+    times: dict[Test, tuple[list[float], list[float]]] = {test: ([], []) for test in tests}
+    with progress.task("Timing the builds in turn") as update:
+        for done in range(ROUNDS):
+            for side in random.sample(range(2), 2):
+                with Worker((before, after)[side]) as worker:
+                    for test in tests:
+                        times[test][side].append(test.time(worker))
+            update((done + 1) / ROUNDS)
+    return {
+        test: Speed(test.batch / statistics.median(a), test.batch / statistics.median(b), speed_up(a, b, CONFIDENCE))
+        for test, (a, b) in times.items()
+    }
