@@ -23,7 +23,9 @@ def check(path: Path) -> None:
     if path.is_dir():
         Tree.at(path)
     elif not path.is_file():
-        raise InputError(f"{path} does not exist. Give two llama.cpp source trees, or two bundles from `tuner prepare`.")
+        raise InputError(
+            f"{path} does not exist. Give two llama.cpp source trees, or two bundles from `tuner prepare`."
+        )
 
 
 def build(path: Path, options: Options) -> Build:

@@ -69,7 +69,9 @@ class Contest:
         lab, saved, promising = self.lab, dict[Config, float](), set()
         faults: dict[Config, Refusal] = {}
         for job in self.jobs:
-            grid = lab.space.legal(self.entry.table, job.problem, lab.builder.tree, lab.device.arch, lab.target.compute_units)
+            grid = lab.space.legal(
+                self.entry.table, job.problem, lab.builder.tree, lab.device.arch, lab.target.compute_units
+            )
             for config, trial in self._trials(job.problem).items():
                 if grid.code(config) is None:
                     continue

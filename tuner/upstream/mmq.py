@@ -1,4 +1,4 @@
-"""The rows of mmq-config-*.cuh: an entry for each weight type and tile width, with or without the check on the last rows."""
+"""The rows of mmq-config-*.cuh: an entry for each weight type and tile width, with and without bounds checks."""
 
 import dataclasses
 import math

@@ -52,7 +52,9 @@ def _edit(tree: Tree, architecture: Architecture, kernels: Sequence[Kernel]) -> 
     source.find(rf"return {own};")
 
     for parameter, function in _FUNCTIONS.items():
-        head = source.find(rf"^static .* {function}\((ggml_type type, int ncols_dst, \w+ table_id, bool small_k.*)\).*\n")
+        head = source.find(
+            rf"^static .* {function}\((ggml_type type, int ncols_dst, \w+ table_id, bool small_k.*)\).*\n"
+        )
         arguments = [re.findall(r"\w+", declared.partition("=")[0])[-1] for declared in head[1].split(",")]
         cases: dict[int, dict[int, list[str]]] = {}
         for kernel in sorted(kernels, key=lambda kernel: (kernel.trait("columns"), kernel.type)):

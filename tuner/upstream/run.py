@@ -34,7 +34,9 @@ def run(options: Options, models: Sequence[str]) -> Json:
 
     with database.opened(options.output / TRIALS) as store, site.lab(store) as lab, ExitStack() as stack:
         runs = [stack.enter_context(site.ready(lab, request)) for request in asked]
-        findings = loop.search(lab, _distinct([job for run in runs for job in run.workload.jobs]), _limits(lab, options))
+        findings = loop.search(
+            lab, _distinct([job for run in runs for job in run.workload.jobs]), _limits(lab, options)
+        )
         if not any(findings.passed.values()):
             raise TunerError(f"Nothing could be measured: no value ran and was right. {findings.last_fault}".strip())
         choices, refusals = choice.decide(lab, runs, options.min_gain)
@@ -107,7 +109,9 @@ def _as_built(stock: start.Site, patch: Path, asked: Sequence[start.Request]) ->
     try:
         base.copy_tree(tree, {}, copy)
         # Inside another repository, git would take the diff's paths to start at that one's root, and skip them all.
-        applied = process.run(["git", "-C", copy, "apply", patch.resolve()], {"GIT_CEILING_DIRECTORIES": str(copy.parent)})
+        applied = process.run(
+            ["git", "-C", copy, "apply", patch.resolve()], {"GIT_CEILING_DIRECTORIES": str(copy.parent)}
+        )
         if not applied.ok:
             raise TunerError(f"{patch} does not apply. Has {tree.root} changed meanwhile?\n{applied.complaint()}")
         progress.say("Building llama.cpp with the diff")
