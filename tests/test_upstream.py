@@ -1,4 +1,4 @@
-"""`run --upstream` and `compare` of two trees, on the CPU. It has no table of llama.cpp's, so a double stands for one."""
+"""`run --upstream` and `compare` of two trees, on the CPU, where a double stands for llama.cpp's tables."""
 
 import json
 import shutil
@@ -49,7 +49,9 @@ def tuned(tree, tiny, tmp_path_factory):
         patch.setenv("LD_PRELOAD", faulty.preloadable("slow-stock", folder))
         patch.setenv("XDG_DATA_HOME", str(folder / "data"))
         patch.setattr(architectures, "named", lambda arch: None)
-        patch.setattr(architectures, "spaces", lambda _: {"double": SolverSpace(trials=3, parameters={"value": [0, 1, 2]})})
+        patch.setattr(
+            architectures, "spaces", lambda _: {"double": SolverSpace(trials=3, parameters={"value": [0, 1, 2]})}
+        )
         patch.setattr(space, "tables", lambda builder, arch: [cpu_table(tree)])
         patch.setattr(spread, "SHAPES", (NARROW, ODD))
         patch.setattr(run, "diff", lambda _, kernels, diff=run.diff: diff(tree, kernels))
@@ -96,7 +98,9 @@ def test_a_tree_that_skips_weights_is_reported_as_wrong_and_not_timed(cli, tree,
     skipping = tree.read(MATMUL).replace("vec_dot(ne00, &tmp[(ir0", "vec_dot(ne00 / 2, &tmp[(ir0")
     base.copy_tree(tree, {MATMUL: skipping}, second)
     try:
-        done = cli("compare", tree.root, second, "--arch", "cpu", "--model", tiny, "--batch", 1, "--ops", "none", "--json")
+        done = cli(
+            "compare", tree.root, second, "--arch", "cpu", "--model", tiny, "--batch", 1, "--ops", "none", "--json"
+        )
     finally:
         shutil.rmtree(second)
     result = json.loads(done.stdout)

@@ -116,7 +116,9 @@ def test_host_and_device_agree_and_only_the_one_entry_of_the_one_architecture_ch
     body = []
     for name, text in texts.items():
         on_device = re.search(r"(?ms)^static constexpr __device__ \w+ get_device_table_id.*?^\}", text)[0]
-        wanted = r"enum mmvq_param|static __host__ \w+ get_device_table_id|static [^\n]*(?:calc_nwarps|mmvq_two|calc_rows)"
+        wanted = (
+            r"enum mmvq_param|static __host__ \w+ get_device_table_id|static [^\n]*(?:calc_nwarps|mmvq_two|calc_rows)"
+        )
         source += [f"namespace {name} {{", *re.findall(rf"(?ms)^(?:{wanted}).*?^\}};?", text)]
         source.append(
             "int value(int type, int n, bool small, int table) { auto id = mmvq_parameter_table_id(table);"
@@ -161,7 +163,8 @@ def code_objects(tree, folder, archs):
         includes = [f"-I{tree.root / part}" for part in ("ggml/include", "ggml/src", GPU_FOLDER)]
         alone = ["--offload-device-only", "--no-gpu-bundle-output", "-cuid=same"]
         result = process.run(
-            [compiler.program, *compiler.flags, *includes, *alone, "-c", folder / "unit.hip", "-o", output], compiler.env
+            [compiler.program, *compiler.flags, *includes, *alone, "-c", folder / "unit.hip", "-o", output],
+            compiler.env,
         )
         assert result.ok, result.complaint()
         return output.read_bytes()

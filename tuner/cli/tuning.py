@@ -31,6 +31,8 @@ from tuner.model import synth as synthesis
 from tuner.options import Counters, FindMode, Options
 from tuner.reports import text
 from tuner.self_test import steps as self_testing
+from tuner.upstream import markdown
+from tuner.upstream import run as upstreaming
 
 app = typer.Typer()
 
@@ -41,7 +43,9 @@ def run(
         list[str] | None, typer.Argument(help="After `--`: the flags you serve with, like -ngl 20.")
     ] = None,
     arch: Arch = None,
-    model: Annotated[str | None, typer.Option(help=f"{MODEL} Default: synth:tiny.")] = None,
+    model: Annotated[
+        list[str] | None, typer.Option(help=f"{MODEL} Default: synth:tiny. Repeatable with --upstream.")
+    ] = None,
     llama_cpp: LlamaCpp = None,
     budget: Annotated[str | None, typer.Option(help="Search for this long, like 20m or 8h.")] = None,
     trials: Annotated[int | None, typer.Option(min=1, help="Search until each problem has this many trials.")] = None,
@@ -62,11 +66,19 @@ def run(
     space: SpaceFile = None,
     cmake: Cmake = None,
     tool: Tools = None,
+    upstream: Annotated[
+        bool, typer.Option("--upstream", help="Tune only llama.cpp's own tables, and write a diff for a pull request.")
+    ] = False,
+    max_loss: Annotated[
+        float | None, typer.Option(min=0, max=50, help="With --upstream: the most that a shape may lose. Default: 1%.")
+    ] = None,
     as_json: Json = False,
 ) -> None:
     """Tune a model, and build a llama.cpp with the result."""
+    if not upstream and (max_loss is not None or len(model or ()) > 1):
+        raise InputError("--max-loss and a second --model apply only with --upstream. A campaign tunes several models.")
     options = Options(
-        model=model,
+        model=model[0] if model else None,
         arch=arch,
         device=device,
         space=space,
@@ -87,6 +99,10 @@ def run(
         max_workspace_mb=max_workspace,
     )
     try:
+        if upstream:
+            tables = upstreaming.run(options, model or (), None if max_loss is None else max_loss / 100)
+            show(tables, as_json, markdown.show_tuning)
+            raise typer.Exit(0 if tables["ok"] else 1)
         result = running.run(options)
     except KeyboardInterrupt:
         raise TunerError(

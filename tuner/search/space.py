@@ -1,7 +1,7 @@
 """Search-space files: what may be tried on which architecture."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import cache
 from pathlib import Path
 from typing import Any, Self
@@ -52,7 +52,7 @@ class Space(yaml_file.Strict):
     def _fits_the_solvers(self) -> Self:
         if self.backend not in BACKENDS:
             raise ValueError(str(unknown("backend", self.backend, BACKENDS)))
-        known = {solver.name: solver for solver in BACKENDS[self.backend].solvers}
+        known = {solver.name: solver for solver in self.known_solvers()}
         for name, space in self.solvers.items():
             if name not in known:
                 raise ValueError(str(unknown("solver", name, known)))
@@ -76,17 +76,16 @@ class Space(yaml_file.Strict):
                 Constraint(constraint, [*space.parameters, *_FACTS])
         return self
 
+    def known_solvers(self) -> Sequence[Solver]:
+        return BACKENDS[self.backend].solvers
+
     def overridden(self, overrides: Mapping[str, Any], source: str) -> "Space":
         """As a file that `extends` this space would change it. `source` says in a message where they were given."""
         fields = _extended(self.model_dump(), overrides)
         return yaml_file.validated(Space, fields, f"{source} does not fit the {self.family} search space.")
 
     def solvers_for(self, problem: Problem, tree: Tree) -> list[Solver]:
-        return [
-            solver
-            for solver in BACKENDS[self.backend].solvers
-            if solver.name in self.solvers and solver.serves(problem, tree)
-        ]
+        return [known for known in self.known_solvers() if known.name in self.solvers and known.serves(problem, tree)]
 
     def legal(self, solver: Solver, problem: Problem, tree: Tree, arch: str, compute_units: int) -> grid.Grid:
         weights = tree.mmvq_types.get(problem.type)

@@ -5,21 +5,27 @@ from dataclasses import dataclass, field
 from functools import partial
 
 from tuner import progress
-from tuner.accept import alone, gain, together
+from tuner.accept import alone, gain
 from tuner.lab import Lab, NoRoom
 from tuner.problem import Problem
 from tuner.records import Entry as RecordEntry
 from tuner.records import Measurement, Outcome, Record, Trial
 from tuner.search.trial import try_kernel
 from tuner.solvers import STOCK, Config, Kernel
-from tuner.start import Ready
 from tuner.upstream import spread
-from tuner.upstream.speeds import RESOLUTION
-from tuner.upstream.table import Entry, Table
+from tuner.upstream.table import Entry
 from tuner.workload import Job
 
-_CLEARLY_FASTER = 0.9
-_TRIES_IN_THE_MODELS = 3
+# One timing is enough to tell a cost this far from 1.
+_CLEAR = 0.1
+
+
+@dataclass(frozen=True)
+class Bounds:
+    min_gain: float
+    """On at least one shape of the models."""
+    max_loss: float
+    """On any shape."""
 
 
 @dataclass(frozen=True)
@@ -41,32 +47,17 @@ class Choice:
 
 @dataclass
 class Contest:
-    """One entry's configs, from the one that would save the models most."""
+    """One entry's configs."""
 
     lab: Lab
     entry: Entry
     jobs: Sequence[Job]
-    min_gain: float
+    bounds: Bounds
     refusals: list[Refusal] = field(default_factory=list)
 
-    def survivors(self) -> Iterator[Choice]:
-        shapes = spread.served_by(self.entry, (job.problem for job in self.jobs), self.lab.builder.tree)
-        for config in self._ranking():
-            result = self._examine(self.entry.kernel(config), shapes)
-            if isinstance(result, Choice):
-                yield result
-                continue
-            self.refusals.append(result)
-            # What stopped one config is likely to stop the next.
-            shapes.sort(key=lambda shape: shape != result.cause)
-
-    def _trials(self, problem: Problem) -> dict[Config, Trial]:
-        found = self.lab.database.trials(self.lab.target, self.lab.provenance, problem)
-        return {trial.config: trial for trial in found if trial.solver == self.entry.table.name}
-
-    def _ranking(self) -> list[Config]:
-        """The search's single timings are rough, so a config need only show half the gain to be looked at closely."""
-        lab, saved, promising = self.lab, dict[Config, float](), set()
+    def promising(self) -> list[Config]:
+        """From the one that saves most. The search's timings are rough, so a config need only show half the gain."""
+        lab, saved, found = self.lab, dict[Config, float](), set()
         faults: dict[Config, Refusal] = {}
         for job in self.jobs:
             grid = lab.space.legal(
@@ -79,33 +70,52 @@ class Contest:
                 saved[config] = saved.get(config, 0) + job.share * (1 - cost)
                 if _faulty(trial):
                     faults.setdefault(config, Refusal(self.entry, config, job.problem, trial.result.detail))
-                elif cost < 1 / (1 + self.min_gain / 2):
-                    promising.add(config)
+                elif cost < 1 / (1 + self.bounds.min_gain / 2):
+                    found.add(config)
         self.refusals += faults.values()
-        return sorted(promising - set(faults), key=lambda config: -saved[config])
+        return sorted(found - set(faults), key=lambda config: -saved[config])
+
+    def survivors(self, configs: Sequence[Config]) -> Iterator[Choice]:
+        shapes = spread.served_by(self.entry, (job.problem for job in self.jobs), self.lab.builder.tree)
+        for config in configs:
+            result = self._examine(self.entry.kernel(config), shapes)
+            if isinstance(result, Choice):
+                yield result
+                continue
+            self.refusals.append(result)
+            # What stopped one config is likely to stop the next.
+            shapes.sort(key=lambda shape: shape != result.cause)
+
+    def _trials(self, problem: Problem) -> dict[Config, Trial]:
+        found = self.lab.database.trials(self.lab.target, self.lab.provenance, problem)
+        return {trial.config: trial for trial in found if trial.solver == self.entry.table.name}
 
     def _examine(self, kernel: Kernel, shapes: Sequence[Problem]) -> Choice | Refusal:
         lab, refused = self.lab, partial(Refusal, self.entry, kernel.config)
         built = lab.builder.build([kernel])[kernel]
         ratios = {}
-        for shape in filter(self._measurable, shapes):
-            trial = self._trials(shape).get(kernel.config) or try_kernel(lab, shape, kernel, built)
+        for shape in shapes:
+            earlier = self._trials(shape).get(kernel.config)
+            if not earlier and not self._measurable(shape):
+                continue
+            trial = earlier or try_kernel(lab, shape, kernel, built)
             if _faulty(trial):
                 return refused(shape, trial.result.detail)
-            if not (cost := trial.result.cost):
-                continue
-            ratios[shape] = 1 / cost
-            if cost > _CLEARLY_FASTER:
-                if isinstance(measured := self._measure(shape, kernel), Measurement):
-                    return refused(shape, measured.detail)
-                ratios[shape] = measured.ratio.value
-                if measured.ratio.value < 1 - RESOLUTION:
-                    return refused(shape, f"it is slower: {measured.ratio.value:.3f}x")
+            if trial.result.cost:
+                ratios[shape] = 1 / trial.result.cost
+
+        # The worst first, so that a refusal comes early and names the shape that loses most.
+        for shape in sorted((shape for shape in ratios if ratios[shape] < 1 + _CLEAR), key=ratios.__getitem__):
+            if isinstance(ratio := self._ratio(shape, kernel), Measurement):
+                return refused(shape, ratio.detail)
+            if ratio < 1 - self.bounds.max_loss:
+                return refused(shape, f"it is slower: {ratio:.3f}x")
+            ratios[shape] = ratio
 
         best = max((job.problem for job in self.jobs), key=lambda problem: ratios.get(problem, 0))
         if isinstance(measured := self._measure(best, kernel), Measurement):
             return refused(best, measured.detail)
-        if not measured.passes(self.min_gain):
+        if not measured.passes(self.bounds.min_gain):
             return refused(best, f"it gains too little even there: {measured.ratio.value:.3f}x")
         own = RecordEntry(kernel.solver.name, kernel.config, measured.stock_us / measured.ratio.value)
         record = Record(lab.target, best, (own, RecordEntry(STOCK, (), measured.stock_us)), lab.provenance)
@@ -122,61 +132,23 @@ class Contest:
             progress.say(f"{error} It is left out.")
             return False
 
+    def _ratio(self, shape: Problem, kernel: Kernel) -> float | Measurement:
+        """Of so many shapes one would read slower by chance, so a small loss counts by the median of three."""
+        ratios: list[float] = []
+        while len(ratios) < 3:
+            if isinstance(measured := self._measure(shape, kernel), Measurement):
+                return measured
+            ratios.append(measured.ratio.value)
+            if not 1 - _CLEAR < ratios[0] + self.bounds.max_loss < 1:
+                break
+        return sorted(ratios)[len(ratios) // 2]
+
     def _measure(self, shape: Problem, kernel: Kernel) -> gain.Gain | Measurement:
         [loadable] = self.lab.loadables([kernel])
-        return self.lab.guarded(partial(gain.measure, self.lab, shape, loadable, self.min_gain))
+        return self.lab.guarded(partial(gain.measure, self.lab, shape, loadable, self.bounds.min_gain))
 
 
 def _faulty(trial: Trial) -> bool:
     """A kernel also declines the calls that llama.cpp would not take to its entry, which is no fault."""
     declined = trial.result.outcome == Outcome.PRUNED and "not dispatched" in trial.result.detail
     return trial.result.outcome != Outcome.OK and not declined
-
-
-def decide(lab: Lab, runs: Sequence[Ready], min_gain: float) -> tuple[list[Choice], list[Refusal]]:
-    """No record is written: these solvers must never serve a tuned build."""
-    jobs: dict[Entry, list[Job]] = {}
-    for job in (job for run in runs for job in run.workload.jobs):
-        for table in lab.space.solvers_for(job.problem, lab.builder.tree):
-            assert isinstance(table, Table)
-            jobs.setdefault(Entry.serving(table, job.problem), []).append(job)
-    contests = {entry: Contest(lab, entry, own, min_gain) for entry, own in jobs.items()}
-    survivors = {entry: contest.survivors() for entry, contest in contests.items()}
-
-    kept: list[Choice] = []
-    waiting = list(contests)
-    for _ in range(_TRIES_IN_THE_MODELS):
-        proposed = []
-        for entry in waiting:
-            with progress.task(f"Checking {entry} on every shape"):
-                proposed += filter(None, [next(survivors[entry], None)])
-        if not proposed:
-            break
-        with progress.task("Checking the whole models"):
-            passed, failed = _in_the_models(lab, runs, kept, proposed)
-        kept, waiting = kept + passed, [refusal.entry for refusal in failed]
-        for refusal in failed:
-            contests[refusal.entry].refusals.append(refusal)
-    return kept, [refusal for contest in contests.values() for refusal in contest.refusals]
-
-
-def _in_the_models(
-    lab: Lab, runs: Sequence[Ready], kept: list[Choice], proposed: list[Choice]
-) -> tuple[list[Choice], list[Refusal]]:
-    refusals = []
-    for run in runs:
-        proposed, failed = together.bisect(proposed, partial(_fault, lab, run, kept))
-        refusals += [Refusal(choice.entry, choice.kernel.config, run.model.name, reason) for choice, reason in failed]
-    return proposed, refusals
-
-
-def _fault(lab: Lab, run: Ready, kept: list[Choice], proposed: list[Choice]) -> str | None:
-    own = {job.problem for job in run.workload.jobs}
-    kernels = {problem: choice.kernel for choice in kept + proposed for problem in own & set(choice.ratios)}
-    contents = dict(zip(kernels, lab.loadables(list(kernels.values())), strict=True))
-    names = {problem: kernel.name for problem, kernel in kernels.items()}
-    for stepper in run.workload.steppers(lab.worker):
-        changed = any(problem.batch_max == stepper.batch for problem in kernels)
-        if changed and (fault := lab.again_if_lost(partial(together.fault, stepper, contents, names))):
-            return fault
-    return None

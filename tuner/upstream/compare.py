@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from tuner import placement, process, progress
+from tuner import cache, placement, process, progress
 from tuner.errors import InputError
 from tuner.options import Options
 from tuner.served import Served
@@ -18,8 +18,7 @@ from tuner.worker.bench import Bench
 from tuner.worker.supervisor import SET_UP_SECONDS, Worker
 
 Json = dict[str, Any]
-GOOD = ("faster", "no significant change")
-"""The verdicts that are no regression."""
+_GOOD = ("faster", "no significant change")
 
 
 @dataclass(frozen=True)
@@ -55,10 +54,17 @@ def compare(before: Path, after: Path, models: Sequence[str], options: Options, 
     a, b = (builds.build(path, dataclasses.replace(options, tools=evidence.tools)) for path in (before, after))
     if evidence.text and not all(programs.has(build.site, programs.PERPLEXITY) for build in (a, b)):
         raise InputError(f"--text needs bundles from `tuner prepare --tool {programs.PERPLEXITY}`.")
-    return measured(a, b, asked, evidence)
+    result = measured(a, b, asked, evidence)
+    cache.trim()
+    return result
 
 
 def measured(a: Build, b: Build, asked: Sequence[Request], evidence: Evidence) -> Json:
+    result = _measured(a, b, asked, evidence)
+    return result | {"ok": result["verdict"] in _GOOD}
+
+
+def _measured(a: Build, b: Build, asked: Sequence[Request], evidence: Evidence) -> Json:
     """A build that is wrong is not timed: skipping work is the easiest way to be fast."""
     served = [_served(a, request) for request in asked]
     seen = {side: _examined(side, build, asked, served) for side, build in zip("AB", (a, b), strict=True)}

@@ -35,3 +35,11 @@ def comparison(result: Mapping[str, Any]) -> str:
 
 def tuning(result: Mapping[str, Any]) -> str:
     return _render("upstream-tuning.md.j2", result)
+
+
+def show_comparison(result: Mapping[str, Any]) -> None:
+    print(comparison(result), end="")
+
+
+def show_tuning(result: Mapping[str, Any]) -> None:
+    print(tuning(result), end="")

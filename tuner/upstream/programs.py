@@ -56,7 +56,7 @@ def backend_ops(site: Site, ops: str, types: Iterable[str]) -> BackendOps:
     result = _run(site, BACKEND_OPS, arguments)
     counts = re.findall(r"(\d+)/(\d+) tests passed", result.output)
     passed, total = (sum(int(count[i]) for count in counts) for i in range(2))
-    if result.ok and not total:
+    if not total and (result.ok or "no test case matches" in result.output):
         raise InputError(f"{BACKEND_OPS} has no case for --ops {ops}. `{BACKEND_OPS} --list-ops` names its ops.")
     failures = re.findall(r"^  (\w+\(.*\))\s*$", result.output.partition("Failing tests:")[2], re.MULTILINE)
     if not result.ok and not failures:

@@ -8,24 +8,27 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 from pathlib import Path
 
-from tuner import database, hardware, paths, process, progress, start
+from tuner import cache, database, hardware, paths, process, progress, start
 from tuner.build import base
+from tuner.build.candidates import require_a_working_compiler
 from tuner.errors import InputError, TunerError
 from tuner.lab import Lab
 from tuner.options import FindMode, Options
 from tuner.search import loop
 from tuner.solvers import Kernel
-from tuner.source import default, hooks
+from tuner.source import changes, default
 from tuner.source.tree import Tree
-from tuner.upstream import architectures, builds, choice, compare, markdown, programs, space
+from tuner.upstream import architectures, builds, compare, decision, markdown, programs, space, speeds
+from tuner.upstream.choice import Bounds
 from tuner.upstream.compare import Json
 from tuner.upstream.table import Table
 from tuner.workload import Job
 
-PATCH, TEXT, TRIALS = "upstream.patch", "upstream.md", "upstream-trials.db"
+PATCH, REFUSED, TEXT, TRIALS = "upstream.patch", "refused.patch", "upstream.md", "upstream-trials.db"
 
 
-def run(options: Options, models: Sequence[str]) -> Json:
+def run(options: Options, models: Sequence[str], max_loss: float | None = None) -> Json:
+    bounds = Bounds(options.min_gain, speeds.RESOLUTION if max_loss is None else max_loss)
     asked = compare.requests(options, models or ["synth:tiny"])
     _check(options)
     tools = [programs.BACKEND_OPS] if options.tools is None and not options.bundle else options.tools
@@ -34,18 +37,18 @@ def run(options: Options, models: Sequence[str]) -> Json:
 
     with database.opened(options.output / TRIALS) as store, site.lab(store) as lab, ExitStack() as stack:
         runs = [stack.enter_context(site.ready(lab, request)) for request in asked]
-        findings = loop.search(
-            lab, _distinct([job for run in runs for job in run.workload.jobs]), _limits(lab, options)
-        )
+        findings = _search(lab, [job for run in runs for job in run.workload.jobs], options)
         if not any(findings.passed.values()):
             raise TunerError(f"Nothing could be measured: no value ran and was right. {findings.last_fault}".strip())
-        choices, refusals = choice.decide(lab, runs, options.min_gain)
+        choices, refusals = decision.decide(lab, runs, bounds)
+        predictions = decision.predict(lab, runs, choices)
 
     result: Json = {
         "device": site.device.name,
         "arch": site.device.arch,
         "models": [{"model": request.model.name, "stand_in": bool(request.model.stand_in)} for request in asked],
         "trials": dict(findings.counts),
+        "max_loss": bounds.max_loss,
         "chosen": [
             {"entry": str(made.entry), "values": dict(made.kernel.config)}
             | {"shapes": [{"problem": str(shape), "ratio": ratio} for shape, ratio in made.ratios.items()]}
@@ -55,18 +58,28 @@ def run(options: Options, models: Sequence[str]) -> Json:
             {"entry": str(one.entry), "values": dict(one.config), "cause": str(one.cause), "reason": one.reason}
             for one in refusals
         ],
-        **{"patch": None, "as_built": None, "text": str((options.output / TEXT).resolve())},
+        "predicted": [
+            {"model": one.model, "test": one.test, "ratio": one.ratio.value, "ci": [one.ratio.low, one.ratio.high]}
+            for one in predictions
+        ],
+        **{"ok": True, "patch": None, "as_built": None, "text": str((options.output / TEXT).resolve())},
     }
     patch = options.output / PATCH
     # An earlier run's files must not pass for this one's.
-    for path in (patch, options.output / TEXT):
-        path.unlink(missing_ok=True)
+    for name in (PATCH, REFUSED, TEXT):
+        (options.output / name).unlink(missing_ok=True)
     if choices:
         patch.write_bytes(diff(site.base.sdk, [made.kernel for made in choices]))
-        result["patch"] = str(patch.resolve())
         if not options.bundle:
             result["as_built"] = _as_built(stock, patch, asked)
+            result["ok"] = result["as_built"]["ok"]
+        if result["ok"]:
+            result["patch"] = str(patch.resolve())
+            progress.say(f"The diff is {patch}, for `git apply` at the root of the tree.")
+        else:
+            progress.say(f"As built, the diff does not hold. It is kept as {patch.rename(options.output / REFUSED)}.")
     (options.output / TEXT).write_text(markdown.tuning(result), "utf-8")
+    cache.trim()
     return result
 
 
@@ -75,7 +88,8 @@ def diff(tree: Tree, kernels: Sequence[Kernel]) -> bytes:
     for table in dict.fromkeys(kernel.solver for kernel in kernels):
         assert isinstance(table, Table)
         files |= table.edit([kernel for kernel in kernels if kernel.solver is table])
-    return hooks.as_patch(tree, files)
+    before = {name: tree.read(name) for name in files if (tree.root / name).exists()}
+    return changes.as_patch([changes.Change(name, before.get(name), text) for name, text in sorted(files.items())])
 
 
 def _check(options: Options) -> None:
@@ -91,15 +105,21 @@ def _check(options: Options) -> None:
     architectures.named(hardware.choose(options.arch, options.device)[0].arch)
 
 
-def _distinct(jobs: Sequence[Job]) -> list[Job]:
-    return list({job.problem: job for job in sorted(jobs, key=lambda job: job.share)}.values())
-
-
-def _limits(lab: Lab, options: Options) -> loop.Limits:
+def _search(lab: Lab, jobs: Sequence[Job], options: Options) -> loop.Findings:
     """A value must suit every shape, so a problem that takes little of the time gets as many trials as any."""
+    jobs = list({job.problem: job for job in sorted(jobs, key=lambda job: job.share)}.values())
     if options.budget_seconds:
-        return loop.Limits(options.trials, time.monotonic() + options.budget_seconds)
-    return loop.Limits(options.trials or max(solver.trials for solver in lab.space.solvers.values()))
+        return loop.search(lab, jobs, loop.Limits(options.trials, time.monotonic() + options.budget_seconds))
+    trials = options.trials or max(solver.trials for solver in lab.space.solvers.values())
+    # Where every config will be tried, rounds would only parse upstream's headers again.
+    certain: list[Kernel] = []
+    for problem in (job.problem for job in jobs):
+        for table in lab.space.solvers_for(problem, lab.builder.tree):
+            grid = lab.space.legal(table, problem, lab.builder.tree, lab.device.arch, lab.target.compute_units)
+            certain += [table.kernel(problem, grid.config(code)) for code in grid.codes if len(grid) <= trials]
+    with progress.task("Compiling the candidates"):
+        require_a_working_compiler(lab.builder.build(certain), least=4)
+    return loop.search(lab, jobs, loop.Limits(trials))
 
 
 def _as_built(stock: start.Site, patch: Path, asked: Sequence[start.Request]) -> Json:
