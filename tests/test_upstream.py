@@ -67,6 +67,8 @@ def test_a_value_that_loses_or_is_wrong_on_one_shape_of_the_spread_is_refused_wi
     refused = {one["values"]["value"]: one for one in result["refused"]}
     assert refused[1]["cause"] == "q6_K 256x256 2/4 experts" and "slower" in refused[1]["reason"]
     assert refused[2]["cause"] == "q6_K 257x512" and "never written" in refused[2]["reason"]
+    [predicted] = result["predicted"]
+    assert predicted["test"] == "tg" and predicted["ci"][0] <= predicted["ratio"] <= predicted["ci"][1]
     text = Path(result["text"]).read_text("utf-8")
     assert "| double q6_K | value=1 | `q6_K 256x256 2/4 experts` | `it is slower: 0." in text
 
@@ -150,6 +152,7 @@ def test_the_commit_is_the_trees_own(tmp_path):
     [
         (["run", "--upstream", "--arch", "cpu"], "knows none for cpu"),
         (["run", "--upstream", "--db", "mine.db"], "makes no records"),
+        (["run", "--model", "synth:tiny", "--model", "synth:tiny-moe"], "only with --upstream"),
         (["compare", "TREE", ".", "--model", "synth:tiny"], "is not a llama.cpp source tree"),
         (["compare", "TREE", "TREE"], "at least one --model"),
         (["compare", "TREE", "TREE", "--model", "synth:tiny", "--text", __file__], "needs a real model"),

@@ -85,9 +85,9 @@ def run(options: Options, models: Sequence[str], max_loss: float | None = None) 
 
 def diff(tree: Tree, kernels: Sequence[Kernel]) -> bytes:
     files: dict[str, str] = {}
-    for table in dict.fromkeys(kernel.solver for kernel in kernels):
+    for name, table in {kernel.solver.name: kernel.solver for kernel in kernels}.items():
         assert isinstance(table, Table)
-        files |= table.edit([kernel for kernel in kernels if kernel.solver is table])
+        files |= table.edit([kernel for kernel in kernels if kernel.solver.name == name])
     before = {name: tree.read(name) for name in files if (tree.root / name).exists()}
     return changes.as_patch([changes.Change(name, before.get(name), text) for name, text in sorted(files.items())])
 
