@@ -1,5 +1,6 @@
 """`run --upstream` and `compare` of two trees, on the CPU, where a double stands for llama.cpp's tables."""
 
+import dataclasses
 import json
 import shutil
 import sqlite3
@@ -12,7 +13,7 @@ import faulty
 import pytest
 
 from profiler.comparison import Ratio
-from tuner import paths
+from tuner import paths, start
 from tuner.build import base
 from tuner.options import Options
 from tuner.problem import Problem
@@ -23,7 +24,7 @@ from tuner.upstream.table import Table
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="it needs LD_PRELOAD")
 
 MATMUL = "ggml/src/ggml-cpu/ggml-cpu.c"
-NARROW = Problem("", 256, 256, "mul_mat_id", experts=4, experts_used=2, operands=("expert_inputs",))
+NARROW = Problem("", 1024, 256)
 ODD = Problem("", 257, 512)
 
 
@@ -42,6 +43,12 @@ def cpu_table(tree):
     )
 
 
+def small_cache(options, site=start.site):
+    """The double's delays decide every timing, so the weights need not be cold."""
+    built = site(options)
+    return dataclasses.replace(built, setup=dataclasses.replace(built.setup, cache_bytes=1 << 20))
+
+
 @pytest.fixture(scope="module")
 def tuned(tree, tiny, tmp_path_factory):
     folder = tmp_path_factory.mktemp("upstream")
@@ -53,6 +60,7 @@ def tuned(tree, tiny, tmp_path_factory):
             architectures, "spaces", lambda _: {"double": SolverSpace(trials=3, parameters={"value": [0, 1, 2]})}
         )
         patch.setattr(space, "tables", lambda builder, arch: [cpu_table(tree)])
+        patch.setattr(start, "site", small_cache)
         patch.setattr(spread, "SHAPES", (NARROW, ODD))
         patch.setattr(run, "diff", lambda _, kernels, diff=run.diff: diff(tree, kernels))
         options = Options(arch="cpu", batches="1", tools=[], output=folder / "out", llama_flags=["-t", "1"])
@@ -65,12 +73,12 @@ def test_a_value_that_loses_or_is_wrong_on_one_shape_of_the_spread_is_refused_wi
     assert (chosen["entry"], chosen["values"]) == ("double q6_K", {"value": 0})
     assert {shape["problem"] for shape in chosen["shapes"]} >= {"q6_K 512x1536", "q6_K 257x512"}
     refused = {one["values"]["value"]: one for one in result["refused"]}
-    assert refused[1]["cause"] == "q6_K 256x256 2/4 experts" and "slower" in refused[1]["reason"]
+    assert refused[1]["cause"] == "q6_K 1024x256" and "slower" in refused[1]["reason"]
     assert refused[2]["cause"] == "q6_K 257x512" and "never written" in refused[2]["reason"]
     [predicted] = result["predicted"]
     assert predicted["test"] == "tg" and predicted["ci"][0] <= predicted["ratio"] <= predicted["ci"][1]
     text = Path(result["text"]).read_text("utf-8")
-    assert "| double q6_K | value=1 | `q6_K 256x256 2/4 experts` | `it is slower: 0." in text
+    assert "| double q6_K | value=1 | `q6_K 1024x256` | `it is slower: 0." in text
 
 
 def test_only_the_diff_as_built_is_called_a_speed_up_and_equal_builds_show_no_change(tuned):
