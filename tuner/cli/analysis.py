@@ -6,8 +6,12 @@ from typing import Annotated
 import typer
 
 from tuner import analyze as analyzing
-from tuner.cli.shared import ARCH, MODEL, Json, show
+from tuner.cli.shared import ARCH, MODEL, Arch, Batch, Cmake, DeviceNumber, Json, Ubatch, show
+from tuner.errors import InputError
+from tuner.options import Options
 from tuner.reports import profiles, saved
+from tuner.upstream import builds, markdown
+from tuner.upstream import compare as comparing
 
 app = typer.Typer()
 Html = Annotated[Path | None, typer.Option(help="Also write this HTML file.")]
@@ -31,17 +35,37 @@ def analyze(
 
 @app.command()
 def compare(
-    before: Annotated[Path, typer.Argument(help="A trace, or llama-bench's output.")],
+    before: Annotated[Path, typer.Argument(help="A trace, llama-bench's output, a llama.cpp tree or a bundle.")],
     after: Annotated[Path, typer.Argument(help="Another of the same kind.")],
-    threshold: Annotated[float, typer.Option(min=0, max=1000, help="The least change that counts, in percent.")] = 3,
+    llama_flags: Annotated[list[str] | None, typer.Argument(help="After `--`: the flags you serve with.")] = None,
+    threshold: Annotated[
+        float | None, typer.Option(min=0, max=1000, help="The least change that counts, in percent. Default: 3.")
+    ] = None,
     repetitions: Annotated[
         int | None, typer.Option(min=1, help="llama-bench's -r, which CSV and Markdown do not tell. Default: 5.")
     ] = None,
     html: Html = None,
+    model: Annotated[list[str] | None, typer.Option(help=f"For two trees or bundles. {MODEL} Repeatable.")] = None,
+    ops: Annotated[str | None, typer.Option(help="For test-backend-ops, or `none`. Default: MUL_MAT.*")] = None,
+    text: Annotated[Path | None, typer.Option(help="A text for llama-perplexity.")] = None,
+    arch: Arch = None,
+    device: DeviceNumber = None,
+    cmake: Cmake = None,
+    batch: Batch = None,
+    ubatch: Ubatch = None,
     as_json: Json = False,
 ) -> None:
     """Show whether a change helped. Exits with 1 on a regression."""
-    result = analyzing.compare(before, after, threshold / 100, repetitions, html)
+    options = Options(
+        arch=arch, device=device, cmake=cmake or (), llama_flags=llama_flags or (), batches=batch, ubatch=ubatch
+    )
+    if model or ops or text or options != Options() or builds.is_tree(before):
+        if (threshold, repetitions, html) != (None, None, None):
+            raise InputError("--threshold, --repetitions and --html do not go with the options for two builds.")
+        result = comparing.compare(before, after, model or (), options, comparing.Evidence.of(ops, text))
+        show(result, as_json, markdown.show_comparison)
+        raise typer.Exit(0 if result["ok"] else 1)
+    result = analyzing.compare(before, after, (3 if threshold is None else threshold) / 100, repetitions, html)
     show(result, as_json, profiles.comparison)
     raise typer.Exit(1 if result["regression"] else 0)
 

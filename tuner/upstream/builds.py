@@ -18,14 +18,16 @@ class Build:
     site: start.Site
 
 
+def is_tree(path: Path) -> bool:
+    return (path / "CMakeLists.txt").exists()
+
+
 def check(path: Path) -> None:
     """So that a mistake in the second path does not cost the first one's build."""
-    if path.is_dir():
+    if is_tree(path):
         Tree.at(path)
     elif not path.is_file():
-        raise InputError(
-            f"{path} does not exist. Give two llama.cpp source trees, or two bundles from `tuner prepare`."
-        )
+        raise InputError(f"{path} is not a llama.cpp source tree, nor a bundle from `tuner prepare`.")
 
 
 def build(path: Path, options: Options) -> Build:

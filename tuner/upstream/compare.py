@@ -28,6 +28,10 @@ class Evidence:
     ops: str | None = programs.OPS
     text: Path | None = None
 
+    @classmethod
+    def of(cls, ops: str | None, text: Path | None) -> "Evidence":
+        return cls(None if ops == "none" else ops or programs.OPS, text)
+
     @property
     def tools(self) -> list[str]:
         return [*[programs.BACKEND_OPS] * bool(self.ops), *[programs.PERPLEXITY] * bool(self.text)]
@@ -40,15 +44,17 @@ def requests(options: Options, models: Sequence[str]) -> list[Request]:
 def compare(before: Path, after: Path, models: Sequence[str], options: Options, evidence: Evidence) -> Json:
     """Each path is a source tree or a bundle."""
     if not models:
-        raise InputError("To compare two builds of llama.cpp, give at least one --model.")
+        raise InputError("To compare two llama.cpp trees or bundles, give at least one --model.")
     asked = requests(options, models)
     for path in (before, after):
         builds.check(path)
+    if options.cmake and not (before.is_dir() and after.is_dir()):
+        raise InputError("A bundle is already built: give --cmake to `tuner prepare` instead.")
     if evidence.text and not evidence.text.is_file():
         raise InputError(f"--text {evidence.text} is not a file.")
     if evidence.text and all(request.model.stand_in for request in asked):
         raise InputError("A stand-in has random weights and no tokenizer, so --text needs a real model beside it.")
-    if after.is_dir() and not shutil.which("ccache"):
+    if before.is_dir() and after.is_dir() and not shutil.which("ccache"):
         progress.say("With ccache installed, the second tree would compile only the files that differ.")
 
     a, b = (builds.build(path, dataclasses.replace(options, tools=evidence.tools)) for path in (before, after))
