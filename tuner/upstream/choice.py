@@ -116,7 +116,8 @@ class Contest:
         if isinstance(measured := self._measure(best, kernel), Measurement):
             return refused(best, measured.detail)
         if not measured.passes(self.bounds.min_gain):
-            return refused(best, f"it gains too little even there: {measured.ratio.value:.3f}x")
+            found = f"{measured.ratio.value:.3f}x, with noise of {measured.noise_floor:.1%}"
+            return refused(best, f"even there it shows no sure gain of {self.bounds.min_gain:.0%}: {found}")
         own = RecordEntry(kernel.solver.name, kernel.config, measured.stock_us / measured.ratio.value)
         record = Record(lab.target, best, (own, RecordEntry(STOCK, (), measured.stock_us)), lab.provenance)
         if (verdict := alone.replay(lab, record)).outcome != Outcome.OK:
