@@ -1,19 +1,12 @@
 """Results as text for a pull request."""
 
-import re
 from collections.abc import Mapping
 from typing import Any
 
 from tuner import templates
 from tuner.progress import printable
+from tuner.reports.markdown import code
 from tuner.upstream import speeds
-
-
-def _code(text: object) -> str:
-    """Names come from users' files. In a code span they can be no markup, link or mention."""
-    plain = " ".join(printable(str(text)).split()).replace("|", "\\|")
-    fence = "`" * (1 + max(map(len, re.findall("`+", plain)), default=0))
-    return f"{fence} {plain} {fence}" if "`" in plain else f"`{plain}`"
 
 
 def _values(values: Mapping[str, int]) -> str:
@@ -26,7 +19,7 @@ def _line(command: str) -> str:
 
 
 def _render(template: str, result: Mapping[str, Any]) -> str:
-    return templates.render(template, result=result, code=_code, values=_values, line=_line, method=speeds)
+    return templates.render(template, result=result, code=code, values=_values, line=_line, method=speeds)
 
 
 def comparison(result: Mapping[str, Any]) -> str:
