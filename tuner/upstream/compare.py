@@ -74,7 +74,7 @@ def _measured(a: Build, b: Build, asked: Sequence[Request], evidence: Evidence) 
     """A build that is wrong is not timed: skipping work is the easiest way to be fast."""
     served = [_served(a, request) for request in asked]
     seen = {side: _examined(side, build, asked, served) for side, build in zip("AB", (a, b), strict=True)}
-    result = _setting(a, b, asked, evidence) | {
+    result: Json = _setting(a, b, asked, evidence) | {
         "verified": {side: len({p for one in found for p in one.verified}) for side, found in seen.items()},
         "wrong": [
             {"build": side, "model": request.model.name, "problem": fault.problem and str(fault.problem)}
@@ -88,7 +88,7 @@ def _measured(a: Build, b: Build, asked: Sequence[Request], evidence: Evidence) 
     if result["wrong"]:
         return result | {"verdict": "wrong"}
 
-    tests = {}
+    tests: dict[speeds.Test, Request] = {}
     for request, model, first, second in zip(asked, served, seen["A"], seen["B"], strict=True):
         logits = verdicts.agreement(first, second)
         result["logits"].append({"model": request.model.name, **dataclasses.asdict(logits), "agree": logits.agree})

@@ -72,7 +72,7 @@ def _rows(text: str) -> dict[Key, re.Match[str]]:
 
 
 def _serving(tree: Tree, architecture: Architecture) -> dict[Key, re.Match[str]]:
-    names = filter(None, [architecture.mmq.shares, _has_own(tree, architecture) and architecture.mmq.name])
+    names = filter(None, [architecture.mmq.shares, architecture.mmq.name if _has_own(tree, architecture) else None])
     return {key: row for name in names for key, row in _rows(Source(tree, _file(name)).text).items()}
 
 
