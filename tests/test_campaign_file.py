@@ -123,6 +123,12 @@ def test_a_dry_run_needs_no_device_counts_shared_problems_once_and_writes_nothin
     assert [path.name for path in Path().iterdir()] == ["c.yaml"]
 
 
+def test_only_real_models_have_llama_cpps_programs_built(tiny):
+    Path("cut.gguf").write_bytes(tiny.read_bytes()[:200])
+    assert load(f"models: [cut.gguf, {tiny}, synth:tiny-moe]").site_options().tools == ()
+    assert load(f"models: [{tiny}, synth:llama2-7b-q4_0]").site_options().tools is None
+
+
 def test_the_example_is_valid(cli):
     result = cli("campaign", EXAMPLE, "--dry-run")
     assert (result.returncode, "different problems" in result.stdout) == (0, True), result.stderr

@@ -68,7 +68,7 @@ class Alone:
 
 def set_up(campaign: Campaign, device: Device) -> Station:
     progress.say(f"Setting up {device.name} ({device.arch}, device {device.index})")
-    site = start.site(dataclasses.replace(campaign.options, arch=device.arch, device=device.index))
+    site = start.site(dataclasses.replace(campaign.site_options(), arch=device.arch, device=device.index))
     site = dataclasses.replace(site, space=campaign.changed(site.space))
     started = time.monotonic()
     with scratch_database() as store, site.lab(store) as lab:

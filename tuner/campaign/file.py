@@ -139,6 +139,13 @@ class Campaign:
     def changed(self, space: spaces.Space) -> spaces.Space:
         return space.overridden(self.space_changes, f"`space` in {self.path}") if self.space_changes else space
 
+    def site_options(self) -> Options:
+        """llama.cpp's programs take long to build, and toys have no use for them."""
+        chosen = self.options.tools is not None or self.options.bundle
+        if chosen or any(_needs_programs(str(options.model)) for options in self.models.values()):
+            return self.options
+        return dataclasses.replace(self.options, tools=())
+
     def check_start(self, files_here: bool = True) -> None:
         """What must hold when a campaign begins, and need not when it is resumed."""
         if self.until and duration.next_time(self.until, datetime.now()).timestamp() < time.time():
@@ -159,15 +166,13 @@ def load(path: Path, database: Path | None = None, output: Path | None = None) -
     def placed(name: str | None) -> Path | None:
         return folder / Path(name).expanduser() if name else None
 
-    tools = file.tools and [name for name in file.tools if name != "none"]
-    toys = all(item.model.startswith("synth:") and resolve.resolve(item.model).toy for item in file.models)
     options = Options(
         arch=file.arch,
         space=placed(file.space) if isinstance(file.space, str) else None,
         llama_cpp=placed(file.llama_cpp),
         bundle=placed(file.bundle),
         cmake=file.cmake,
-        tools=() if toys and tools is None and not file.bundle else tools,
+        tools=file.tools and [name for name in file.tools if name != "none"],
         llama_flags=file.flags,
         database=database.absolute() if database else placed(file.db),
         output=output.absolute() if output else placed(file.output) or folder / f"{path.stem}-results",
@@ -201,6 +206,13 @@ def load(path: Path, database: Path | None = None, output: Path | None = None) -
 
 def _is_file(name: str) -> bool:
     return not name.startswith(("synth:", "hf:"))
+
+
+def _needs_programs(name: str) -> bool:
+    try:
+        return name.startswith("hf:") or not resolve.resolve(name).toy
+    except InputError:
+        return False
 
 
 def _stamp(name: str) -> int | None:
