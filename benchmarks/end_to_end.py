@@ -48,7 +48,7 @@ CASES = {
 def tune(case: Case, folder: Path, bundle: str | None) -> dict[str, Any]:
     folder.mkdir(parents=True)
     command: list[str | Path] = [sys.executable, "-m", "tuner", "run", "--json", "--model", f"synth:{case.stand_in}"]
-    command += ["--db", folder / "tuning.db", "-o", folder, *case.tuner_flags.split()]
+    command += ["--no-system", "--db", folder / "tuning.db", "-o", folder, *case.tuner_flags.split()]
     started = time.monotonic()
     run = subprocess.run([*command, *(["--bundle", bundle] if bundle else [])], stdout=subprocess.PIPE, check=True)
     return {**json.loads(run.stdout), "seconds": time.monotonic() - started}
@@ -95,6 +95,7 @@ def main() -> None:
     parser.add_argument("--out", type=Path, required=True, help="a folder for the builds, databases and results")
     parser.add_argument("--bundle")
     parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--untuned-rounds", type=int, default=9, help="for the model that was not tuned")
     options = parser.parse_args()
 
     rows = ["| Case | Test | Unpatched t/s | Tuned t/s | Tuned | Empty table |", "|---|---|--:|--:|--:|--:|"]
@@ -115,7 +116,7 @@ def main() -> None:
         if case.untuned:
             result["deep"] = in_turn(builds, case.stand_in, "-p 0 -n 128 -d 4096", options.rounds)
             rows += speed_rows(name, result["deep"])
-            result["untuned"] = in_turn(builds, case.untuned, "-p 512 -n 128", 3 * options.rounds)
+            result["untuned"] = in_turn(builds, case.untuned, "-p 512 -n 128", options.untuned_rounds)
             rows += speed_rows(f"{case.untuned} on the {name} build", result["untuned"])
         (options.out / f"{name}.json").write_text(json.dumps(result, indent=1))
         figures = f"{result['seconds']:.0f} s | {result['trials']['ok']:,} | {result['logits']['nmse']:.1e}"

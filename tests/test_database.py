@@ -152,6 +152,11 @@ def test_the_users_record_overrides_the_systems(db, system):
     assert [record.layer for record in db.relatives(H100, TOKEN)] == [Layer.USER, Layer.SYSTEM]
 
 
+def test_without_the_system_layer_it_neither_serves_nor_seeds(path, system):
+    with database.opened(path, system=False) as db:
+        assert (db.record(H100, TOKEN), db.relatives(H100, TOKEN), db.records()) == (None, [], [])
+
+
 def test_a_neighbouring_target_seeds_and_never_serves(db, system):
     neighbour = Target("cuda", "sm_90", 114)
     assert db.record(neighbour, TOKEN) is None

@@ -35,6 +35,8 @@ class Options:
     tools: Sequence[str] | None = None
     llama_flags: Sequence[str] = ()
     database: Path | None = None
+    system: bool = True
+    """Whether the records that ship in the package are used."""
     output: Path = Path("tuned")
     trials: int | None = None
     budget_seconds: float | None = None

@@ -147,5 +147,9 @@ def ready(options: Options) -> Iterator[Ready]:
     database.check(database_path)
     tuned.check_folder(options.output)
     place = site(options, request)
-    with database.opened(database_path) as store, place.lab(store) as lab, place.ready(lab, request) as run:
+    with (
+        database.opened(database_path, options.system) as store,
+        place.lab(store) as lab,
+        place.ready(lab, request) as run,
+    ):
         yield run

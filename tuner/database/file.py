@@ -38,7 +38,7 @@ def check(path: Path) -> None:
 
 
 @contextmanager
-def opened(path: Path) -> Iterator[Database]:
+def opened(path: Path, system: bool = True) -> Iterator[Database]:
     check(path)
     path.parent.mkdir(parents=True, exist_ok=True)
     seats = Seats(path)
@@ -49,7 +49,7 @@ def opened(path: Path) -> Iterator[Database]:
                 sql.execute("PRAGMA journal_mode = WAL")
         schema.migrate(sql)
         sql.execute("PRAGMA synchronous = FULL")
-        with closing(Database(sql, seats)) as database:
+        with closing(Database(sql, seats, system)) as database:
             yield database
 
 

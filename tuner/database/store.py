@@ -3,7 +3,7 @@
 import dataclasses
 import json
 import sqlite3
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
@@ -38,8 +38,12 @@ class Running(NamedTuple):
 
 
 class Database:
-    def __init__(self, connection: sqlite3.Connection, seats: Seats) -> None:
-        self._sql, self._seats = connection, seats
+    def __init__(self, connection: sqlite3.Connection, seats: Seats, system: bool = True) -> None:
+        self._sql, self._seats, self._system = connection, seats, system
+
+    @property
+    def _shipped(self) -> Mapping[tuple[Target, Problem], Record]:
+        return shipped.records() if self._system else {}
 
     def close(self) -> None:
         """A process that gets here was not brought down by the config that it was running."""
@@ -167,14 +171,14 @@ class Database:
 
     def record(self, target: Target, problem: Problem) -> Record | None:
         """The one that was tuned at this problem's batch size: the user's, or else the system's."""
-        found = self._own(target, problem) or shipped.records().get((target, problem.tuned_at))
+        found = self._own(target, problem) or self._shipped.get((target, problem.tuned_at))
         return found and found.without(self.withdrawn(target, problem))
 
     def covering(self, target: Target, problem: Problem) -> Record | None:
         """The one whose range holds this problem's batch size. As in a tuned build, the one tuned nearest wins."""
         shape = problem.key.rpartition(f"-b{problem.batch_min}.")[0]
         own = self._records("target = ? AND problem BETWEEN ? AND ?", str(target), f"{shape}-b", f"{shape}-c")
-        system = (r for r in shipped.records().values() if r.target == target and r.problem.rows == problem.rows)
+        system = (r for r in self._shipped.values() if r.target == target and r.problem.rows == problem.rows)
         for size in sorted({r.problem.batch_max for r in (*own, *system) if r.problem.batch_max >= problem.batch_max}):
             if (found := self.record(target, problem.at(size))) and found.problem.batch_min <= problem.batch_min:
                 return found
@@ -184,7 +188,7 @@ class Database:
         """Records of the same backend, op and type, nearest first. They may seed a search, and never serve it."""
         kind = target.backend, problem.op, problem.type
         own = self._records("target GLOB ? AND problem GLOB ?", f"{target.backend}-*", f"{problem.op}-{problem.type}-*")
-        system = (r for r in shipped.records().values() if (r.target.backend, r.problem.op, r.problem.type) == kind)
+        system = (r for r in self._shipped.values() if (r.target.backend, r.problem.op, r.problem.type) == kind)
         return sorted(
             self._served([*system, *own]),
             key=lambda r: (r.problem.tuned_at != problem, r.target != target, abs(r.problem.k - problem.k)),
@@ -192,12 +196,12 @@ class Database:
 
     def records(self, target: Target | None = None, system: bool = True) -> list[Record]:
         own = self._records("?1 IS NULL OR target = ?1", target and str(target))
-        under = [record for record in shipped.records().values() if system and target in (None, record.target)]
+        under = [record for record in self._shipped.values() if system and target in (None, record.target)]
         return self._served([*under, *own])
 
     def contents(self, system: bool = False) -> Contents:
         """Like `records`, but a damaged one is listed instead of being an error."""
-        records, faults = list(shipped.records().values()) if system else [], []
+        records, faults = list(self._shipped.values()) if system else [], []
         for row in self._sql.execute(f"SELECT {_RECORD} FROM records"):
             try:
                 records.append(validity.well_formed(Record.from_row(*row)))
@@ -240,7 +244,7 @@ class Database:
         target, problem = withdrawal.target, withdrawal.problem
         with self.transaction():
             if served := self.record(target, problem):
-                stored = self._own(target, problem) or shipped.records()[target, problem]
+                stored = self._own(target, problem) or self._shipped[target, problem]
                 back = [
                     dataclasses.replace(entry, evidence={"accepted": False})
                     for entry in stored.entries

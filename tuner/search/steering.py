@@ -23,7 +23,8 @@ _WIDER_TRIALS = 12
 def share_of_limit(lab: Lab, line: Line) -> float:
     """How near the best kernel so far is to the time that reading the weights takes. 0 if that is unknown."""
     baseline = line.job.baseline
-    own_us = line.best * (baseline.verdict.time_us or 0) - baseline.neighbour_us
+    # With the neighbour's time, during which a kernel that starts early is already reading.
+    own_us = line.best * (baseline.verdict.time_us or 0)
     return baseline.weight_bytes / lab.bandwidth * 1e6 / own_us if lab.bandwidth and own_us > 0 else 0
 
 
