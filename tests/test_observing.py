@@ -128,6 +128,16 @@ def test_without_counters_the_launches_are_kept_and_the_reason_is_given(site, tm
 
 
 @linux_only
+def test_a_late_trace_does_not_bring_back_a_rejected_trial(site, tmp_path):
+    with searchable(site, tmp_path) as (lab, job):
+        kernel = ROWS.kernel(job.problem, ROWS.config(lab.space.solvers["rows"].first[0]))
+        lab.overturn(labs.trial(lab, job.problem, kernel), Measurement(Outcome.WRONG, "alone"))
+        observe.count(lab, [])
+        [kept] = lab.database.all_trials()
+    assert kept.trial.result.outcome == Outcome.WRONG
+
+
+@linux_only
 def test_a_throttled_trial_is_taken_again_and_then_flagged(site, machine, tmp_path, monkeypatch):
     monkeypatch.setattr(machine, "read", lambda: Reading(throttled="heat"))
     with searchable(site, tmp_path) as (lab, job):

@@ -145,6 +145,7 @@ class Lab:
 
     def keep(self, trial: Trial) -> None:
         self.database.add_trial(self.target, self.provenance, trial)
+        self.observer.forget(trial)
         if trial.result.outcome == Outcome.WRONG:
             # It may have written anywhere.
             self.worker.stop()

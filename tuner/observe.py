@@ -33,7 +33,9 @@ def trace_due(lab: Lab) -> list[Trial]:
 
 
 def count(lab: Lab, finalists: Sequence[Trial]) -> None:
-    """Stores counters with those that have none yet."""
+    """Stores counters with those that have none yet, and the launches of any trials since the search."""
+    trace_due(lab)
+    lab.observer.stop()
     if lab.observer.counters == options.Counters.NONE or not lab.observer.worker:
         return
     wanted = {(trial.problem, trial.solver, trial.config) for trial in finalists}
@@ -48,6 +50,7 @@ def count(lab: Lab, finalists: Sequence[Trial]) -> None:
     candidates: list[Candidate] = list(zip(trials, loadables, strict=True))
     known = [candidate for candidate in candidates if "launches" in candidate[0].profile]
     known += _traced(lab, [candidate for candidate in candidates if candidate not in known])
+    lab.observer.stop()
     _store(lab, _counted(lab, known))
 
 

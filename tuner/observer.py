@@ -46,6 +46,11 @@ class Observer:
             self.due += [(stock, None)] * (stock.problem not in self._seen) + [candidate]
             self._seen.add(stock.problem)
 
+    def forget(self, trial: Trial) -> None:
+        """A config has a new verdict, which storing the profile of its earlier trial would undo."""
+        same = trial.problem, trial.solver, trial.config
+        self.due = [(due, kernel) for due, kernel in self.due if (due.problem, due.solver, due.config) != same]
+
     @contextmanager
     def attempt(self, what: str, on_crash: Callable[[], None]) -> Iterator[None]:
         """A fault here is a warning, and says nothing of any config. After a few, tracing ends."""
