@@ -205,7 +205,7 @@ def test_on_a_gpu_a_run_has_launches_and_a_breakdown(cli, tmp_path):
     assert all(problem["launches"] for problem in result["accepted"])
 
 
-def test_on_windows_the_launcher_puts_the_dll_into_a_program_and_its_plug_ins(tmp_path, monkeypatch):
+def test_on_windows_the_launcher_puts_the_dll_into_a_program_and_its_plug_ins(tmp_path):
     mingw, wine = shutil.which("x86_64-w64-mingw32-g++-posix"), shutil.which("wine")
     if not mingw or not wine:
         pytest.skip("mingw-w64 or wine was not found; on Debian 12, .ci/hip-toolchain installs them")
@@ -224,12 +224,20 @@ def test_on_windows_the_launcher_puts_the_dll_into_a_program_and_its_plug_ins(tm
 
     spool = Spool(tmp_path / "spool é")
     spool.folder.mkdir()
-    # Making a prefix takes longer than all the rest, so it is kept. Nothing asks for .NET or a browser engine.
-    env = {"WINEPREFIX": str(paths.cache("wine")), "WINEDLLOVERRIDES": "mscoree,mshtml=", "WINEDEBUG": "-all"}
+    # A new prefix would otherwise ask for .NET and a browser engine.
+    env = {
+        **os.environ,
+        "WINEPREFIX": str(tmp_path / "wine"),
+        "WINEDLLOVERRIDES": "mscoree,mshtml=",
+        "WINEDEBUG": "-all",
+    }
     env |= {"TUNER_TRACE_SPOOL": f"Z:{spool.folder}", "LC_ALL": "C.UTF-8"}
     names = [f"Z:{folder / name}".replace("/", "\\") for name in ("launcher.exe", "tuner-tracer.dll", "program.exe")]
     command = [wine, *names, "each", "plugin=ggml-hip.dll", "each", "no such step"]
-    assert subprocess.run(command, env={**os.environ, **env}, timeout=600).returncode == 7
+    status = subprocess.run(command, env=env, timeout=600).returncode
+    subprocess.run(["wineserver", "--wait"], env=env, timeout=600)
+    shutil.rmtree(tmp_path / "wine")
+    assert status == 7
     dispatches = [dispatch for batch in spool.take() for dispatch in batch]
     assert [(*d.launch[:-2], d.end_ns - d.start_ns) for d in dispatches] == EACH * 2
     assert (spool.dropped, spool.warnings, spool.unfinished) == (0, [], set())

@@ -129,11 +129,13 @@ hipEvent_t mark(timeline & device, hipStream_t stream) {
     return nullptr;
 }
 
+// The runtime may make one of its launch calls through another.
+thread_local bool inside = false;
+
 // `describe` gives the launch, and `call` makes it. A call that is only being captured into a graph is no dispatch.
 template <typename Describe, typename Call> hipError_t timed(hipStream_t stream, Describe describe, Call call) {
-    static thread_local bool inside  = false;
-    hipStreamCaptureStatus   capture = hipStreamCaptureStatusNone;
-    int                      number  = 0;
+    hipStreamCaptureStatus capture = hipStreamCaptureStatusNone;
+    int                    number  = 0;
     if (inside || !tracing() || REAL(hipStreamIsCapturing)(stream, &capture) != hipSuccess ||
         capture != hipStreamCaptureStatusNone || REAL(hipGetDevice)(&number) != hipSuccess) {
         return call();

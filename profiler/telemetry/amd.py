@@ -16,7 +16,9 @@ def _package(name: str) -> ModuleType:
         return importlib.import_module(name)
     # Without its library, amdsmi fails with an error of any kind.
     except Exception as error:
-        raise Unavailable(f"The package {name} does not load ({error}); `pip install tuner[amd]` brings it.") from None
+        raise Unavailable(
+            f"The package {name} does not load ({error}); `pip install 'tuner[amd]'` brings it."
+        ) from None
 
 
 class AmdSmi:
