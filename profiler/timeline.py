@@ -26,6 +26,9 @@ def attributed(trace: Trace) -> pd.DataFrame:
     before it, `phase` an index into `PHASES`, and `layer` is true once for each layer that attends.
     """
     rows = trace.dispatches.copy(deep=False)
+    # A sample's dispatches are laid end to end, and are no timeline.
+    if trace.device.get("sampled"):
+        return rows
     if "start_ns" in rows:
         device = pd.factorize(trace.launches["device"])[0].astype(np.int16)[rows["launch"].to_numpy()]
         order = np.lexsort((rows["start_ns"].to_numpy(), device))
@@ -39,7 +42,7 @@ def attributed(trace: Trace) -> pd.DataFrame:
         rows["busy_ns"] = np.maximum(end - np.maximum(start, covered), 0)
         gap = start - covered
         rows["idle_ns"] = np.where((gap > 0) & (gap < PAUSE_NS), gap, 0)
-    if "calls" not in rows and not trace.device.get("sampled"):
+    if "calls" not in rows:
         _add_phases(rows, trace)
     return rows
 

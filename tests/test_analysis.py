@@ -76,6 +76,12 @@ def test_a_kernel_that_starts_early_is_not_charged_for_its_wait():
     assert result["busy_ns"] == result["span_ns"]
 
 
+def test_the_sample_of_a_counter_pass_has_no_timeline_and_no_phases():
+    result = analysed(generation(1), head={"sampled": True})
+    assert (result["busy_ns"], result["phases"]) == (None, {})
+    assert any("is a sample" in warning for warning in result["warnings"])
+
+
 def test_the_activity_chart_sums_to_the_busy_time_without_the_upload():
     read = formats.read(trace("trace.csv", [UPLOAD, *prompt(1), *generation(5)], gap_ns=500))
     shares = timeline.activity(read, timeline.attributed(read), 50)
