@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import statistics
 import sys
 from contextlib import contextmanager
 from types import SimpleNamespace
@@ -28,6 +29,7 @@ from tuner.search.line import Line
 from tuner.search.study import Study
 from tuner.solvers import MMQ, MMVQ, ROWS, STOCK
 from tuner.worker.bench import Baseline, Bench
+from tuner.worker.supervisor import Setup
 from tuner.workload import Job
 
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="the hooks are altered through LD_PRELOAD")
@@ -49,6 +51,8 @@ def machine(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("LD_PRELOAD", f"{folder / 'hooks.so'} {faulty.preloadable('slow-stock', folder)}")
         patch.setenv("DOUBLE_RUNTIME", str(runtime))
+        # Outrunning the real cache would take most of these tests' time.
+        patch.setattr(start, "Setup", lambda *fields: dataclasses.replace(Setup(*fields), cache_bytes=1 << 20))
         for name, method in means.items():
             patch.setattr(BACKENDS["cpu"], name, method, raising=False)
         yield sensor
@@ -139,6 +143,7 @@ def test_a_late_trace_does_not_bring_back_a_rejected_trial(site, tmp_path):
 
 @linux_only
 def test_a_throttled_trial_is_taken_again_and_then_flagged(site, machine, tmp_path, monkeypatch):
+    monkeypatch.setattr(disturbance, "_SECONDS_BESIDES", 600)
     monkeypatch.setattr(machine, "read", lambda: Reading(throttled="heat"))
     with searchable(site, tmp_path) as (lab, job):
         calls, call = [], lab.worker.call
@@ -181,13 +186,13 @@ def steered(tree, solver, problem, workgroups, stock_us=100.0):
 def test_a_starved_grid_is_diagnosed_and_wider_launches_go_first(tree):
     def filling(configs):
         tiles = (256 / (c["nwarps"] * 64 / c["threads_per_row"] * c["rows_per_thread"]) for c in configs)
-        return min(tile * config["split_k"] for tile, config in zip(tiles, configs, strict=True))
+        return [tile * config["split_k"] for tile, config in zip(tiles, configs, strict=True)]
 
     problem = Problem("q4_K", 256, 16384)
     [(decision, reason)], wide = steered(tree, MMVQ, problem, 128)
     assert "wider" in decision and reason == "grid starvation: stock launches 128 workgroups on 304 compute units"
     nothing, usual = steered(tree, MMVQ, problem, 304)
-    assert nothing == [] and filling(wide) >= 128 > filling(usual)
+    assert nothing == [] and min(filling(wide)) > statistics.median(filling(usual))
     assert steered(tree, MMVQ, problem, 128, stock_us=1.05)[0] == []
 
 

@@ -70,6 +70,14 @@ def test_retakes_are_bounded_and_resume_after_a_calm_timing():
     assert retaker.take(lambda: "wrong", lambda result: False) == ("wrong", "")
 
 
+def test_retakes_end_when_they_have_had_their_share_of_the_time(monkeypatch):
+    monkeypatch.setattr(disturbance, "_SECONDS_BESIDES", 0)
+    monkeypatch.setattr(disturbance, "_SHARE_OF_THE_TIME", 0)
+    causes, timings = ["x", "", "x"], iter(range(99))
+    retaker = disturbance.Retaker(Names(disturbance=lambda since: causes.pop(0)), [])
+    assert [retaker.take(timings.__next__) for _ in range(2)] == [(1, ""), (2, "x")]
+
+
 def test_energy_is_power_over_the_rate_of_tokens_and_absent_without_a_reading():
     stepper = Names(batch=512, time_in_turn=lambda tables, steps, rounds: [[0.05] * rounds])
     assert energy.joules_per_token(Names(watts=lambda since=0: 256), stepper, {}, 10_000) == 0.025

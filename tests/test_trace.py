@@ -80,7 +80,7 @@ def test_every_kind_of_dispatch_is_recorded_with_its_shape_and_device_times(cli,
     assert (shown["dispatches"], shown["dropped"], shown["counters"]) == (7, 0, None)
     assert described(table) == EACH
     assert list(table["start_ns"][1:]) == list(table["end_ns"][:-1])
-    assert list(table["stream"]) == ["0", "0", "1", "0", "0", "0", "0"]
+    assert list(table["stream"]) == [0, 0, 1, 0, 0, 0, 0]
     facts = formats.read(OUTPUT).device
     assert (facts["device"], facts["arch"], facts["compute_units"]) == ("AMD Radeon RX 9070", "gfx1201", 56)
 

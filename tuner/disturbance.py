@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TypeVar
 
 from profiler.telemetry.monitor import PERIOD_SECONDS, Monitor
@@ -11,6 +11,8 @@ T = TypeVar("T")
 
 RETAKES = 2
 _PAUSE_SECONDS = 5 * PERIOD_SECONDS
+# A card on the edge of its heat limit throttles on and off for hours, so retakes get only this much of the time.
+_SHARE_OF_THE_TIME, _SECONDS_BESIDES = 0.05, 5.0
 
 
 @dataclass
@@ -19,10 +21,13 @@ class Retaker:
     warnings: list[str]
     _lasting: bool = False
     """Retakes have not helped, so there are no more of them until one timing has been undisturbed."""
+    _began: float = field(default_factory=time.monotonic)
+    _spent: float = 0
 
     def take(self, timing: Callable[[], T], worth_again: Callable[[T], bool] = lambda _: True) -> tuple[T, str]:
         """The last result, and what disturbed it, if anything did."""
-        left = 0 if self._lasting else RETAKES
+        allowed = _SECONDS_BESIDES + _SHARE_OF_THE_TIME * (time.monotonic() - self._began)
+        left = 0 if self._lasting or self._spent > allowed else RETAKES
         while True:
             started = time.perf_counter_ns()
             result = timing()
@@ -32,7 +37,8 @@ class Retaker:
                 break
             left -= 1
             time.sleep(_PAUSE_SECONDS)
+            self._spent += (time.perf_counter_ns() - started) / 1e9
         self._lasting = bool(cause)
-        warning = f"Some timings were disturbed by {cause}, also when retaken. Run again when that has ended."
+        warning = f"Some timings were disturbed by {cause}, and stand as they were. Run again when that has ended."
         self.warnings += [warning] * (bool(cause) and warning not in self.warnings)
         return result, cause
