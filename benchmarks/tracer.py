@@ -91,8 +91,8 @@ def truth(stock: LlamaBench, out: Path) -> Iterator[Check]:
     stock.run([*ncu, "-k", "regex:mul_mat_vec_q|quantize_q8_1"], "-n 1 -r 1 --no-warmup", IN_SERIES | NO_GRAPHS)
     both = by_launch(out / "ncu.csv").join(by_launch(Path(trace["trace"]))["ns"].rename("traced"))
     print(both[["calls", "ns", "traced"]].rename(columns={"ns": "ncu"}).round().to_string(), end="\n\n")
-    mmvq, tiny = both.loc["mul_mat_vec_q"], both.loc["quantize_q8_1"]
-    longest = mmvq.sort_values("ns").iloc[-1]
+    mmvq, tiny = both.loc[["mul_mat_vec_q"]], both.loc[["quantize_q8_1"]]
+    longest = mmvq.iloc[int(mmvq["ns"].argmax())]
     ratio = longest["traced"] / longest["ns"]
     figure = f"{ratio:.3f} ({longest['traced'] / 1e3:.1f} against {longest['ns'] / 1e3:.1f} us)"
     yield "Time of the largest mmvq over ncu's, within 5%", figure, abs(ratio - 1) <= 0.05

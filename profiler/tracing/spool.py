@@ -24,7 +24,7 @@ class Spool:
             yield list(self._dispatches(lines, process=file.name.split(".")[0]))
 
     def _dispatches(self, lines: list[str], process: str) -> Iterator[Dispatch]:
-        launches = []
+        launches: list[Launch] = []
         for line in lines:
             word, _, rest = line.partition(" ")
             if word.isdigit():
