@@ -59,7 +59,7 @@ def tuned(tree, tiny, tmp_path_factory):
         patch.setattr(
             architectures, "spaces", lambda _: {"double": SolverSpace(trials=3, parameters={"value": [0, 1, 2]})}
         )
-        patch.setattr(space, "tables", lambda builder, arch: [cpu_table(tree)])
+        patch.setattr(space, "tables", lambda tree_, arch, warp_size: [cpu_table(tree)])
         patch.setattr(start, "site", small_cache)
         patch.setattr(spread, "SHAPES", (NARROW, ODD))
         patch.setattr(run, "diff", lambda _, kernels, diff=run.diff: diff(tree, kernels))

@@ -91,7 +91,20 @@ def test_a_tree_with_other_tables_is_refused(copy):
     path = copy.root / GPU_FOLDER / "mmvq.cu"
     path.write_text(path.read_text().replace("calc_rows_per_block(ggml_type type, ", "calc_rows_per_block("))
     with pytest.raises(InputError, match=r"cannot be edited: mmvq\.cu has no place like .*calc_rows_per_block"):
-        run.diff(copy, kernels(copy, "sm_90"))
+        space.load(spaces.built_in()["hopper"], copy, "sm_90", None)
+
+
+def test_every_gpu_has_a_space_and_a_users_file_is_checked(tree, tmp_path):
+    for arch in GPUS:
+        own = space.load(spaces.select(arch)[0], tree, arch, None)
+        for problem in (DENSE, DENSE.at(512)):
+            [table] = own.solvers_for(problem, tree)
+            assert 4 <= len(own.legal(table, problem, tree, arch, 64)) <= own.solvers[table.name].trials
+
+    file = tmp_path / "mine.yaml"
+    file.write_text("solvers: {mmvq_table: {trials: 2, parameters: {nwarps: [4], rows_per_block: [2, 3]}}}")
+    with pytest.raises(InputError, match="mmvq_table has no rows_per_block=3"):
+        space.load(spaces.built_in()["hopper"], tree, "sm_90", file)
 
 
 def as_llama_cpp_sees(arch):

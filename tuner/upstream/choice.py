@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 
+from profiler.comparison import speed_up
 from tuner import progress
 from tuner.accept import alone, gain
 from tuner.lab import Lab, NoRoom
@@ -14,10 +15,14 @@ from tuner.search.trial import try_kernel
 from tuner.solvers import STOCK, Config, Kernel
 from tuner.upstream import spread
 from tuner.upstream.table import Entry
+from tuner.worker.bench import Bench
+from tuner.worker.supervisor import timeout_for
 from tuner.workload import Job
 
-# One timing is enough to tell a cost this far from 1.
-_CLEAR = 0.1
+# A trial's rough timing is enough to tell this from a loss.
+_CLEAR_GAIN = 1.1
+_ROUNDS, _MOST_ROUNDS = 7, 35
+_CONFIDENCE = 0.95
 
 
 @dataclass(frozen=True)
@@ -93,7 +98,7 @@ class Contest:
     def _examine(self, kernel: Kernel, shapes: Sequence[Problem]) -> Choice | Refusal:
         lab, refused = self.lab, partial(Refusal, self.entry, kernel.config)
         built = lab.builder.build([kernel])[kernel]
-        ratios = {}
+        ratios, close = dict[Problem, float](), []
         for shape in shapes:
             earlier = self._trials(shape).get(kernel.config)
             if not earlier and not self._measurable(shape):
@@ -103,17 +108,20 @@ class Contest:
                 return refused(shape, trial.result.detail)
             if trial.result.cost:
                 ratios[shape] = 1 / trial.result.cost
-
-        # The worst first, so that a refusal comes early and names the shape that loses most.
-        for shape in sorted((shape for shape in ratios if ratios[shape] < 1 + _CLEAR), key=ratios.__getitem__):
-            if isinstance(ratio := self._ratio(shape, kernel), Measurement):
-                return refused(shape, ratio.detail)
-            if ratio < 1 - self.bounds.max_loss:
-                return refused(shape, f"it is slower: {ratio:.3f}x")
-            ratios[shape] = ratio
+                # A likely loss is settled at once. The close calls wait until nothing else can refuse the config.
+                if ratios[shape] < 1 - self.bounds.max_loss:
+                    if loss := self._loss(shape, kernel, ratios):
+                        return refused(shape, loss)
+                elif ratios[shape] < _CLEAR_GAIN:
+                    close.append(shape)
+        for shape in sorted(close, key=ratios.__getitem__):
+            if loss := self._loss(shape, kernel, ratios):
+                return refused(shape, loss)
 
         best = max((job.problem for job in self.jobs), key=lambda problem: ratios.get(problem, 0))
-        if isinstance(measured := self._measure(best, kernel), Measurement):
+        [loadable] = lab.loadables([kernel])
+        measured = lab.guarded(partial(gain.measure, lab, best, loadable, self.bounds.min_gain))
+        if isinstance(measured, Measurement):
             return refused(best, measured.detail)
         if not measured.passes(self.bounds.min_gain):
             found = f"{measured.ratio.value:.3f}x, with noise of {measured.noise_floor:.1%}"
@@ -133,20 +141,26 @@ class Contest:
             progress.say(f"{error} It is left out.")
             return False
 
-    def _ratio(self, shape: Problem, kernel: Kernel) -> float | Measurement:
-        """Of so many shapes one would read slower by chance, so a small loss counts by the median of three."""
-        ratios: list[float] = []
-        while len(ratios) < 3:
-            if isinstance(measured := self._measure(shape, kernel), Measurement):
-                return measured
-            ratios.append(measured.ratio.value)
-            if not 1 - _CLEAR < ratios[0] + self.bounds.max_loss < 1:
-                break
-        return sorted(ratios)[len(ratios) // 2]
+    def _loss(self, shape: Problem, kernel: Kernel, ratios: dict[Problem, float]) -> str | None:
+        """Times the shape closely, into `ratios`. Gives what is wrong with the result, if anything."""
+        if isinstance(ratio := self.lab.guarded(partial(self._closely, shape, kernel)), Measurement):
+            return ratio.detail
+        ratios[shape] = ratio
+        return f"it is slower: {ratio:.3f}x" if ratio < 1 - self.bounds.max_loss else None
 
-    def _measure(self, shape: Problem, kernel: Kernel) -> gain.Gain | Measurement:
-        [loadable] = self.lab.loadables([kernel])
-        return self.lab.guarded(partial(gain.measure, self.lab, shape, loadable, self.bounds.min_gain))
+    def _closely(self, shape: Problem, kernel: Kernel) -> float:
+        """In turn with stock, until the interval lies on one side of the bound. Failing that, the median decides."""
+        lab, stock, own = self.lab, list[float](), list[float]()
+        [loadable] = lab.loadables([kernel])
+        timeout = timeout_for(2 * _ROUNDS * lab.open(shape).pass_seconds)
+        while True:
+            more, _ = lab.retaker.take(
+                lambda: lab.worker.call(timeout, Bench.time_in_turn, shape, [None, loadable], _ROUNDS)
+            )
+            stock, own = stock + more[0], own + more[1]
+            ratio = speed_up(stock, own, _CONFIDENCE)
+            if not ratio.low <= 1 - self.bounds.max_loss <= ratio.high or len(own) >= _MOST_ROUNDS:
+                return ratio.value
 
 
 def _faulty(trial: Trial) -> bool:

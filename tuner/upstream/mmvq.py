@@ -15,6 +15,8 @@ _FUNCTIONS = {"nwarps": "calc_nwarps", "rows_per_block": "calc_rows_per_block"}
 
 
 def table(tree: Tree, architecture: Architecture) -> Table:
+    """Refuses a tree whose tables have another form."""
+    _edit(tree, architecture, [])
     return Table(
         name="mmvq_table",
         header=paths.NATIVE / "kernels" / "tuner-upstream-entry.cuh",

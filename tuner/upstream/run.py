@@ -13,7 +13,7 @@ from tuner.build import base
 from tuner.build.candidates import require_a_working_compiler
 from tuner.errors import InputError, TunerError
 from tuner.lab import Lab
-from tuner.options import FindMode, Options
+from tuner.options import Counters, FindMode, Options
 from tuner.search import loop
 from tuner.solvers import Kernel
 from tuner.source import changes, default
@@ -32,7 +32,7 @@ def run(options: Options, models: Sequence[str], max_loss: float | None = None) 
     asked = compare.requests(options, models or ["synth:tiny"])
     _check(options)
     tools = [programs.BACKEND_OPS] if options.tools is None and not options.bundle else options.tools
-    stock = start.site(dataclasses.replace(options, space=None, tools=tools))
+    stock = start.site(dataclasses.replace(options, space=None, tools=tools, counters=Counters.NONE))
     site = space.narrowed(stock, options.space)
 
     with database.opened(options.output / TRIALS) as store, site.lab(store) as lab, ExitStack() as stack:
@@ -62,6 +62,7 @@ def run(options: Options, models: Sequence[str], max_loss: float | None = None) 
             {"model": one.model, "test": one.test, "ratio": one.ratio.value, "ci": [one.ratio.low, one.ratio.high]}
             for one in predictions
         ],
+        "warnings": list(dict.fromkeys([*(text for run in runs for text in run.warnings), *lab.retaker.warnings])),
         **{"ok": True, "patch": None, "as_built": None, "text": str((options.output / TEXT).resolve())},
     }
     patch = options.output / PATCH
@@ -93,6 +94,7 @@ def diff(tree: Tree, kernels: Sequence[Kernel]) -> bytes:
 
 
 def _check(options: Options) -> None:
+    """All that can be refused before llama.cpp is built."""
     if options.database or options.find_mode != FindMode.HYBRID:
         raise InputError(f"--upstream makes no records, so it takes no --db or --find-mode. Its trials go to {TRIALS}.")
     if sys.platform == "win32":
@@ -102,7 +104,10 @@ def _check(options: Options) -> None:
     if options.output.exists() and not options.output.is_dir():
         raise InputError(f"{options.output} is a file, so -o cannot put the diff there.")
     database.check(options.output / TRIALS)
-    architectures.named(hardware.choose(options.arch, options.device)[0].arch)
+    device, general = hardware.choose(options.arch, options.device)
+    architectures.named(device.arch)
+    if not options.bundle:
+        space.load(general, default.tree(options.llama_cpp), device.arch, options.space)
 
 
 def _search(lab: Lab, jobs: Sequence[Job], options: Options) -> loop.Findings:

@@ -12,6 +12,7 @@ from tuner.build.candidates import Builder
 from tuner.search.space import Space
 from tuner.solvers import Solver
 from tuner.source.hooks import GPU_FOLDER
+from tuner.source.tree import Tree
 from tuner.start import Site
 from tuner.upstream import architectures, mmq, mmvq
 from tuner.upstream.table import Table
@@ -26,12 +27,21 @@ class TableSpace(Space):
         return self.tables
 
 
-def tables(builder: Builder, arch: str) -> list[Table]:
+def tables(tree: Tree, arch: str, warp_size: int) -> list[Table]:
     architecture = architectures.named(arch)
-    return [mmvq.table(builder.tree, architecture), mmq.table(builder.tree, architecture, builder.warp_size)]
+    return [mmvq.table(tree, architecture), mmq.table(tree, architecture, warp_size)]
 
 
-def with_tables(builder: Builder, solvers: Sequence[Table], libraries: Sequence[Path]) -> Builder:
+def load(general: Space, tree: Tree, arch: str, file: Path | None) -> TableSpace:
+    """`file` has `solvers` that take the place of the built-in ones."""
+    built_in = architectures.spaces(architectures.named(arch))
+    own = yaml_file.read(file, "search space") if file else {}
+    fields = {**dict(general), "solvers": built_in, **own}
+    fields["tables"] = tables(tree, arch, general.architectures[arch].warp_size)
+    return yaml_file.validated(TableSpace, fields, f"{file} is not a valid search space for --upstream.")
+
+
+def with_tables(builder: Builder, solvers: Sequence[Solver], libraries: Sequence[Path]) -> Builder:
     """`libraries` are llama.cpp's, which these kernels call."""
     backend, root = copy.copy(builder.backend), builder.tree.root
     rows = sorted(path.relative_to(root).as_posix() for path in (root / GPU_FOLDER).glob("mmq-config-*.cuh"))
@@ -41,11 +51,8 @@ def with_tables(builder: Builder, solvers: Sequence[Table], libraries: Sequence[
 
 
 def narrowed(site: Site, file: Path | None) -> Site:
-    """`file` has `solvers` that take the place of the built-in ones."""
-    solvers = tables(site.builder, site.device.arch)
-    own = yaml_file.read(file, "search space") if file else {}
-    built_in = architectures.spaces(architectures.named(site.device.arch))
-    fields = {**dict(site.space), "solvers": built_in, **own, "tables": solvers}
-    space = yaml_file.validated(TableSpace, fields, f"{file} is not a valid search space for --upstream.")
+    """Without a tracer: traces steer a search among the tuner's own kernels, and these spaces are enumerated."""
+    space = load(site.space, site.base.sdk, site.device.arch, file)
     libraries = [site.base.link_library(name) for name in (f"ggml-{site.device.backend}", "ggml-base")]
-    return dataclasses.replace(site, space=space, builder=with_tables(site.builder, solvers, libraries))
+    builder = with_tables(site.builder, space.tables, libraries)
+    return dataclasses.replace(site, space=space, builder=builder, tracer=None)
