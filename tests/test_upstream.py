@@ -24,7 +24,7 @@ from tuner.upstream.table import Table
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="it needs LD_PRELOAD")
 
 MATMUL = "ggml/src/ggml-cpu/ggml-cpu.c"
-NARROW = Problem("", 1024, 256)
+NARROW = Problem("", 128, 256)
 ODD = Problem("", 257, 512)
 
 
@@ -33,9 +33,9 @@ def cpu_table(tree):
         name="double",
         header=doubles.FOLDER / "table-rows.h",
         template=doubles.FOLDER / "table-rows.j2",
-        domain={"value": (0, 1, 2)},
+        domain={"value": (0, 1)},
         specialised=True,
-        applies=lambda problem, tree: problem.type == "q6_K" and problem.batch_max == 1,
+        applies=lambda problem, tree: problem.batch_max == 1,
         traits=lambda problem: {},
         source=None,
         edit=lambda kernels: {"README.md": f"{tree.read('README.md')}{kernels[0].name}\n"},
@@ -46,7 +46,7 @@ def cpu_table(tree):
 def small_cache(options, site=start.site):
     """The double's delays decide every timing, so the weights need not be cold."""
     built = site(options)
-    return dataclasses.replace(built, setup=dataclasses.replace(built.setup, cache_bytes=1 << 20))
+    return dataclasses.replace(built, setup=dataclasses.replace(built.setup, cache_bytes=1))
 
 
 @pytest.fixture(scope="module")
@@ -57,7 +57,7 @@ def tuned(tree, tiny, tmp_path_factory):
         patch.setenv("XDG_DATA_HOME", str(folder / "data"))
         patch.setattr(architectures, "named", lambda arch: None)
         patch.setattr(
-            architectures, "spaces", lambda _: {"double": SolverSpace(trials=3, parameters={"value": [0, 1, 2]})}
+            architectures, "spaces", lambda _: {"double": SolverSpace(trials=2, parameters={"value": [0, 1]})}
         )
         patch.setattr(space, "tables", lambda tree_, arch, warp_size: [cpu_table(tree)])
         patch.setattr(start, "site", small_cache)
@@ -69,22 +69,25 @@ def tuned(tree, tiny, tmp_path_factory):
 
 def test_a_value_that_loses_or_is_wrong_on_one_shape_of_the_spread_is_refused_with_that_shape(tuned):
     result, _ = tuned
-    [chosen] = result["chosen"]
-    assert (chosen["entry"], chosen["values"]) == ("double q6_K", {"value": 0})
-    assert {shape["problem"] for shape in chosen["shapes"]} >= {"q6_K 512x1536", "q6_K 257x512"}
-    refused = {one["values"]["value"]: one for one in result["refused"]}
-    assert refused[1]["cause"] == "q6_K 1024x256" and "slower" in refused[1]["reason"]
-    assert refused[2]["cause"] == "q6_K 257x512" and "never written" in refused[2]["reason"]
-    [predicted] = result["predicted"]
-    assert predicted["test"] == "tg" and predicted["ci"][0] <= predicted["ratio"] <= predicted["ci"][1]
+    refused = {one["values"]["value"]: one for one in result["refused"] if one["entry"] == "double q6_K"}
+    assert refused[0]["cause"] == "q6_K 128x256" and "slower" in refused[0]["reason"]
+    assert refused[1]["cause"] == "q6_K 257x512" and "never written" in refused[1]["reason"]
     text = Path(result["text"]).read_text("utf-8")
-    assert "| double q6_K | value=1 | `q6_K 1024x256` | `it is slower: 0." in text
+    assert "| double q6_K | value=0 | `q6_K 128x256` | `it is slower: 0." in text
+
+
+def test_of_the_values_that_lose_nowhere_the_fastest_is_chosen(tuned):
+    result, _ = tuned
+    [chosen], [predicted] = result["chosen"], result["predicted"]
+    assert (chosen["entry"], chosen["values"]) == ("double q8_0", {"value": 1})
+    assert {shape["problem"] for shape in chosen["shapes"]} >= {"q8_0 1536x512", "q8_0 128x256", "q8_0 257x512"}
+    assert predicted["test"] == "tg" and predicted["ratio"] > 1
 
 
 def test_only_the_diff_as_built_is_called_a_speed_up_and_equal_builds_show_no_change(tuned):
     """The double's diff changes no code, whatever its trials have promised."""
     result, _ = tuned
-    assert b"+double.q6_K(value=0)\n" in Path(result["patch"]).read_bytes()
+    assert b"+double.q8_0(value=1)\n" in Path(result["patch"]).read_bytes()
     built = result["as_built"]
     assert (built["verdict"], built["wrong"], built["logits"][0]["nmse"]) == ("no significant change", [], 0)
     assert built["verified"]["A"] == built["verified"]["B"] >= 5

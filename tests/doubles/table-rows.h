@@ -4,23 +4,24 @@
 #include "tuner-rows.h"
 
 #include <chrono>
+#include <string_view>
 
 namespace doubles {
-
-enum { even, fast_but_for_short_rows, fast_but_for_odd_rows };
 
 struct plain {
     static constexpr int mapping = 0, chunk_rows = 16, tile_columns = 1, tile_k = 0, prefetch_rows = 0, private_input = 0;
 };
 
+// For q8_0 both values are right, and 1 is the faster. For q6_K, 0 is slow on short rows and 1 skips odd matrices.
 template <int value> struct table_rows : tuner::rows<plain> {
     static int launch(const tuner_call * call) {
-        const tuner_problem & p = call->problem;
-        const int extra_us = value == even ? 70 : value == fast_but_for_short_rows && p.k == 256 ? 400 : 0;
-        const auto until   = std::chrono::steady_clock::now() + std::chrono::microseconds(extra_us);
+        const tuner_problem & p        = call->problem;
+        const bool            flawed   = std::string_view(p.type) == "q6_K";
+        const int             extra_us = value == 1 ? 0 : !flawed ? 90 : p.k == 256 ? 500 : 0;
+        const auto            until    = std::chrono::steady_clock::now() + std::chrono::microseconds(extra_us);
         while (std::chrono::steady_clock::now() < until) {
         }
-        return value == fast_but_for_odd_rows && p.rows % 2 ? 0 : rows::launch(call);
+        return flawed && value == 1 && p.rows % 2 ? 0 : rows::launch(call);
     }
 };
 
