@@ -46,7 +46,7 @@ def cpu_table(tree):
 def small_cache(options, site=start.site):
     """The double's delays decide every timing, so the weights need not be cold."""
     built = site(options)
-    return dataclasses.replace(built, setup=dataclasses.replace(built.setup, cache_bytes=1))
+    return dataclasses.replace(built, setup=dataclasses.replace(built.setup, cache_bytes=1 << 13))
 
 
 @pytest.fixture(scope="module")
