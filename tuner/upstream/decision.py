@@ -1,9 +1,11 @@
 """All entries together, in the models: which values are examined first, and whether the chosen ones hold there."""
 
-import statistics
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
+
+import numpy as np
+from numpy.typing import NDArray
 
 from profiler.comparison import Ratio, speed_up
 from tuner import progress
@@ -21,7 +23,7 @@ from tuner.workload import Job, test_name
 
 _FINALISTS = 12
 _TRIES = 3
-_ORDERING_ROUNDS, _PREDICTION_ROUNDS = 3, 9
+_ORDERING_ROUNDS, _PREDICTION_ROUNDS = 4, 9
 _TURN_SECONDS, _MOST_STEPS = 0.05, 16
 _CONFIDENCE = 0.95
 
@@ -78,7 +80,7 @@ def predict(lab: Lab, runs: Sequence[Ready], choices: Sequence[Choice]) -> list[
 
 def _ordered(lab: Lab, runs: Sequence[Ready], configs: Mapping[Entry, list[Config]]) -> dict[Entry, list[Config]]:
     """The first of each entry by their time in the models, where neighbouring kernels have their say."""
-    costs = {entry: dict.fromkeys(found[:_FINALISTS], 0.0) for entry, found in configs.items()}
+    costs = {entry: {one: np.zeros(_ORDERING_ROUNDS) for one in found[:_FINALISTS]} for entry, found in configs.items()}
     for jobs, stepper in ((run.workload.jobs, one) for run in runs for one in run.workload.steppers(lab.worker)):
         problems = [job.problem for job in jobs if job.problem.batch_max == stepper.batch]
         for entry, cost in costs.items():
@@ -90,8 +92,16 @@ def _ordered(lab: Lab, runs: Sequence[Ready], configs: Mapping[Entry, list[Confi
             # Any of the kernels may be at fault. The check of the whole model finds out which.
             if not isinstance(times, Measurement):
                 for config, own in zip(cost, times, strict=True):
-                    cost[config] += statistics.median(own) / stepper.seconds
-    return {entry: sorted(cost, key=cost.__getitem__) + configs[entry][_FINALISTS:] for entry, cost in costs.items()}
+                    cost[config] += np.array(own) / stepper.seconds
+    return {entry: _by_clear_wins(cost) + configs[entry][_FINALISTS:] for entry, cost in costs.items()}
+
+
+def _by_clear_wins(costs: Mapping[Config, NDArray[np.float64]]) -> list[Config]:
+    """A config passes another only if it won every round. Where noise hides the difference, the given order stands."""
+    order: list[Config] = []
+    for config, own in costs.items():
+        order.insert(next((i for i, other in enumerate(order) if all(own < costs[other])), len(order)), config)
+    return order
 
 
 def _in_turn(stepper: Stepper, tables: Sequence[Mapping[Problem, Loadable]], rounds: int) -> list[list[float]]:
