@@ -3,6 +3,7 @@
 import dataclasses
 import re
 from dataclasses import dataclass
+from functools import lru_cache
 
 # In the order of tuner_operand's bits.
 OPERANDS = ("gate", "bias", "gate_bias", "scale", "gate_scale", "shared_expert", "expert_inputs")
@@ -47,7 +48,7 @@ class Problem:
         if not match:
             raise ValueError(f"{key!r} is not a problem key")
         op, type_, rows, k, low, high, experts, used, glu, operands, of_sum, of_input = match.groups()
-        named = tuple(name for name in OPERANDS if name in operands.split("+"))
+        named = tuple(filter(operands.split("+").__contains__, OPERANDS))
         counts = int(low), int(high), int(experts), int(used)
         problem = cls(type_, int(rows), int(k), op, *counts, glu, named, int(of_sum), int(of_input))
         if problem.key != key:
@@ -96,6 +97,7 @@ class Target:
     compute_units: int
 
     @classmethod
+    @lru_cache
     def parse(cls, key: str) -> "Target":
         match = re.fullmatch(r"([a-z]+)-(\w+)-(\d+)", key, re.ASCII)
         if not match:

@@ -10,17 +10,24 @@ from typing import Any
 
 from profiler.resources import Resources
 from tuner.problem import Problem, Target
-from tuner.solvers import GPU_SOLVERS, ROWS, STOCK, Config, config_text, parse_config
+from tuner.solvers import GPU_SOLVERS, ROWS, STOCK, Config, Solver, config_text, parse_config
 
 _SOLVERS = {solver.name: solver for solver in (*GPU_SOLVERS, ROWS)}
 
 
-@lru_cache(maxsize=1 << 16)
+@lru_cache(maxsize=1 << 17)
+def valid_config(solver: Solver, config: Config) -> Config:
+    """In the solver's own spelling, or ValueError."""
+    if len(values := dict(config)) < len(config):
+        raise ValueError(f"{solver.name}'s config gives a parameter twice")
+    return solver.config(values)
+
+
 def read_config(solver: str, text: str) -> Config:
     """In the solver's own spelling, so that no other spelling gets past a withdrawal. An invalid one stays as it is."""
     config = parse_config(text)
     try:
-        return _SOLVERS[solver].config(values) if len(values := dict(config)) == len(config) else config
+        return valid_config(_SOLVERS[solver], config)
     except (KeyError, ValueError):
         return config
 
@@ -130,6 +137,17 @@ class Provenance:
     driver: str
 
 
+# Most records share theirs with many others.
+@lru_cache
+def _provenance_text(provenance: Provenance) -> str:
+    return json.dumps(vars(provenance))
+
+
+@lru_cache
+def _provenance(text: str) -> Provenance:
+    return Provenance(**json.loads(text))
+
+
 class Layer(StrEnum):
     USER = "user"
     SYSTEM = "system"
@@ -209,10 +227,9 @@ class Record:
 
     def to_row(self) -> tuple[str, str, str, str]:
         entries = [{**vars(entry), "config": config_text(entry.config)} for entry in self.entries]
-        return str(self.target), self.problem.key, json.dumps(entries), json.dumps(vars(self.provenance))
+        return str(self.target), self.problem.key, json.dumps(entries), _provenance_text(self.provenance)
 
     @classmethod
     def from_row(cls, target: str, problem: str, entries: str, provenance: str, replay: str = "passed") -> "Record":
         ranked = tuple(Entry(**e | {"config": read_config(e["solver"], e["config"])}) for e in json.loads(entries))
-        made_by = Provenance(**json.loads(provenance))
-        return cls(Target.parse(target), Problem.parse(problem), ranked, made_by, Replay(replay))
+        return cls(Target.parse(target), Problem.parse(problem), ranked, _provenance(provenance), Replay(replay))

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from pathlib import Path
 
 from tuner import paths
@@ -17,12 +17,23 @@ Config = tuple[tuple[str, int], ...]
 
 
 def config_text(config: Config) -> str:
-    return ",".join(f"{name}={value}" for name, value in config)
+    return ",".join(map(_parameter_text, config))
 
 
 def parse_config(text: str) -> Config:
-    pairs = (item.split("=") for item in text.split(",") if item)
-    return tuple((name, int(value)) for name, value in pairs)
+    return tuple(map(_parameter, filter(None, text.split(","))))
+
+
+# A large database spells the same few hundred values over and over.
+@lru_cache(maxsize=1 << 12)
+def _parameter_text(parameter: tuple[str, int]) -> str:
+    return f"{parameter[0]}={parameter[1]}"
+
+
+@lru_cache(maxsize=1 << 12)
+def _parameter(text: str) -> tuple[str, int]:
+    name, value = text.split("=")
+    return name, int(value)
 
 
 @dataclass(frozen=True, eq=False)

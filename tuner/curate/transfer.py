@@ -13,6 +13,7 @@ from tuner.curate.selection import Selection, existing
 from tuner.errors import InputError, TunerError
 from tuner.exports import document, files, pair, sheet, validity
 from tuner.exports.contents import MALFORMED, Contents, Fault, warnings
+from tuner.problem import Target
 from tuner.records import Record, Replay
 
 _SINGLE_FILES = ".json", ".csv"
@@ -77,10 +78,11 @@ def export(
         contents.records.sort(key=lambda record: (str(record.target), record.problem.key))
         texts[output] = sheet.text(contents) if suffix == ".csv" else document.text(contents)
     else:
-        targets = {record.target for record in contents.records} | {w.target for w in contents.withdrawals}
-        for target in sorted(targets, key=str):
-            records = (record for record in contents.records if record.target == target)
-            halves = pair.texts(records, (w for w in contents.withdrawals if w.target == target))
+        records: dict[Target, list[Record]] = {w.target: [] for w in contents.withdrawals}
+        for record in contents.records:
+            records.setdefault(record.target, []).append(record)
+        for target in sorted(records, key=str):
+            halves = pair.texts(records[target], (w for w in contents.withdrawals if w.target == target))
             texts |= {
                 output / f"{target}{kind}": half for kind, half in zip((pair.FIND, pair.PERF), halves, strict=True)
             }

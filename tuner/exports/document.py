@@ -23,7 +23,7 @@ from tuner.records import (
     Withdrawal,
     read_config,
 )
-from tuner.solvers import Config, config_text
+from tuner.solvers import Config
 
 Json = dict[str, Any]
 
@@ -129,4 +129,4 @@ def _key(item: Json) -> tuple[Target, Problem]:
 
 
 def _config(item: Json) -> Config:
-    return read_config(item["solver"], config_text(item["config"].items()))
+    return read_config(item["solver"], ",".join(f"{name}={value}" for name, value in item["config"].items()))

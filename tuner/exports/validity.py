@@ -1,10 +1,11 @@
 """The static check. Whatever comes from another file passes it before it is kept or becomes source."""
 
+from functools import lru_cache
 from typing import TypeVar, cast
 
 from tuner.backends import BACKENDS
 from tuner.problem import Problem, Target
-from tuner.records import Decided, Entry, Kept, Record, Withdrawal
+from tuner.records import Decided, Entry, Kept, Provenance, Record, Withdrawal, valid_config
 from tuner.solvers import STOCK, Config, Solver
 from tuner.source.tree import Tree
 
@@ -47,17 +48,17 @@ def with_valid_configs(found: Record) -> Record:
 def well_formed(found: Record) -> Record:
     """All but the configs."""
     _key(found.target, found.problem)
-    _texts(*vars(found.provenance).values())
-    solvers = [entry.solver for entry in found.entries]
-    if STOCK not in solvers or len(set(solvers)) < len(solvers):
+    _provenance(found.provenance)
+    solvers = {entry.solver for entry in found.entries}
+    if STOCK not in solvers or len(solvers) < len(found.entries):
         raise ValueError("it must list stock, and no solver twice")
+    _texts(*solvers)
     for entry in found.entries:
-        _texts(entry.solver)
         _figures(entry.workspace_bytes, entry.time_us)
         for name, value in entry.evidence.items():
-            values = value if type(value) is list and name == "ci" else [value]
-            if not all(type(item) is bool if name in _FLAGS else type(item) in _NUMBERS for item in values):
-                raise ValueError(f"{entry.solver}'s evidence {name!r} is neither a known flag nor a number")
+            for item in value if name == "ci" else (value,):
+                if type(item) not in ((bool,) if name in _FLAGS else _NUMBERS):
+                    raise ValueError(f"{entry.solver}'s evidence {name!r} is neither a known flag nor a number")
         if entry.solver == STOCK and (entry.config or not entry.accepted):
             raise ValueError("stock has no config, and is never a mere candidate")
     if not found.best.accepted:
@@ -90,9 +91,7 @@ def entry_fault(found: Record, entry: Entry, tree: Tree | None = None) -> str | 
 def solver_of(target: Target, name: str, config: Config) -> Solver:
     for solver in BACKENDS[target.backend].solvers:
         if solver.name == name:
-            if len(values := dict(config)) < len(config):
-                raise ValueError(f"{name}'s config gives a parameter twice")
-            solver.config(values)
+            valid_config(solver, config)
             return solver
     raise ValueError(f"{target.backend} has no solver {name!r}")
 
@@ -134,6 +133,11 @@ def _key(target: Target, p: Problem) -> None:
         and max(len(p.type), len(p.glu)) <= _MAX_NAME
     ):
         raise ValueError("its key is not a problem that llama.cpp can dispatch")
+
+
+@lru_cache
+def _provenance(made_by: Provenance) -> None:
+    _texts(*vars(made_by).values())
 
 
 def _texts(*texts: object) -> None:
