@@ -10,7 +10,6 @@ import pytest
 import stored
 
 from tuner import api, database, start
-from tuner.accept import rule
 from tuner.curate import browse, merge, transfer, verify
 from tuner.curate.selection import Selection
 from tuner.errors import TunerError
@@ -69,13 +68,12 @@ def search(lab, load, mode, trials=3):
 
 
 @pytest.mark.parametrize("changed", [{}, {"kernel_source": "older"}, {"compiler": "older"}])
-def test_fast_mode_verifies_an_imported_or_stale_record_and_searches_nothing(lab, load, changed):
+def test_fast_mode_tries_an_imported_or_stale_record_and_searches_nothing(lab, load, changed):
     plant(lab, load, UNUSUAL, replay=Replay.PASSED if changed else Replay.PENDING, **changed)
     problem = load.jobs[0].problem
+    [[passed]] = search(lab, load, FindMode.FAST).passed.values()
+    assert tried(lab, load) == [(passed.solver, passed.config)] == [UNUSUAL.choice]
     assert lab.current_record(problem) is None
-    rule.apply(lab, load, search(lab, load, FindMode.FAST), 0.05)
-    assert tried(lab, load) == [UNUSUAL.choice]
-    assert lab.current_record(problem).best.choice == UNUSUAL.choice
     assert ("other kernel sources" in lab.database.decisions(lab.target, problem)[0].reason) == bool(changed)
 
 
@@ -101,11 +99,11 @@ def test_a_neighbours_record_only_seeds(lab, load):
     assert (seed.choice in tried(lab, load), len(tried(lab, load))) == (True, 3)
 
 
-def test_a_wrong_record_is_withdrawn_and_its_runner_up_serves(lab, load):
+def test_a_wrong_record_is_withdrawn_and_its_runner_up_is_tried(lab, load):
     wrong = broken("skips_a_block")
     plant(lab, load, wrong, dataclasses.replace(UNUSUAL, evidence={"accepted": False}))
-    [record] = rule.apply(lab, load, search(lab, load, FindMode.FAST), 0.05).records
-    assert (record.best.choice, [w.choice for w in lab.database.withdrawals()]) == (UNUSUAL.choice, [wrong.choice])
+    [[passed]] = search(lab, load, FindMode.FAST).passed.values()
+    assert (passed.config, [w.choice for w in lab.database.withdrawals()]) == (UNUSUAL.config, [wrong.choice])
 
 
 def test_a_drop_makes_a_miss_and_no_search_brings_the_config_back(lab, load):
@@ -153,8 +151,8 @@ def test_a_replay_covers_both_ends_of_a_range_and_marks_the_record(lab, load):
     assert (lab.database.record(lab.target, ranged).replay, lab.database.withdrawals()) == (Replay.FAILED, [])
 
 
-def test_an_imported_record_reaches_a_verified_build_through_python(lab, load):
-    plant(lab, load, UNUSUAL)
+def test_an_imported_stale_record_reaches_a_verified_build_through_python(lab, load):
+    plant(lab, load, UNUSUAL, kernel_source="older")
     transfer.export(Path("t.db"), Path("out"), Selection())
     merge.take_in(Path("new.db"), [Path("out")], Selection(), merge.Policy.KEEP)
     result = api.run(arch="cpu", db="new.db", batch=[1], find_mode="fast")
@@ -162,4 +160,5 @@ def test_an_imported_record_reaches_a_verified_build_through_python(lab, load):
     assert (accepted["config"], result["trials"]["ok"]) == (dict(UNUSUAL.config), 1)
     assert accepted["kernel"].encode() in Path(result["binaries"], "libggml-tuner.so").read_bytes()
     with api.open_database("new.db") as opened:
-        assert opened.lookup(result["target"], accepted["key"])["replay"] == "passed"
+        record = opened.lookup(result["target"], accepted["key"])
+    assert (record["replay"], record["provenance"]) == ("passed", vars(lab.provenance))
