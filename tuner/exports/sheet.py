@@ -66,15 +66,21 @@ def read(path: Path) -> Contents:
 
 
 def _take(row: dict[str, str], delimiter: str, path: Path, found: Contents) -> None:
-    details, key = json.loads(row["details"]), {"target": row["target"], "key": row["key"]}
+    def number(column: str) -> float:
+        return float(row[column].replace(",", ".") if delimiter == ";" else row[column])
+
+    try:
+        details, key = json.loads(row["details"]), {"target": row["target"], "key": row["key"]}
+    except ValueError:
+        raise ValueError("its details are not the JSON that was exported") from None
     check_format(details["format"], path)
     found.withdrawals.extend(document.withdrawal_from(item | key) for item in details.get("withdrawn", ()))
     if row["solver"] or "provenance" in details:
         best = {
             "solver": row["solver"],
             "config": dict(parse_config(row["config"])),
-            "time_us": float(row["time_us"].replace(",", ".") if delimiter == ";" else row["time_us"]),
-            "workspace_bytes": int(row["workspace_bytes"]),
+            "time_us": number("time_us"),
+            "workspace_bytes": int(number("workspace_bytes")),
             "evidence": details["evidence"],
         }
         entries = [best, *details["others"]]
