@@ -49,9 +49,7 @@ class Schedule:
             self._each(self._survey, [name for name in self._campaign.models if name not in self._track.surveys])
             if self._track.surveys:
                 self._jobs = shares.merged([survey.workload for survey in self._track.surveys.values()])
-                progress.say(
-                    f"{self._target}: {len(self._jobs)} different problems in {len(self._track.surveys)} models."
-                )
+                progress.say(f"{self._target}: {len(self._jobs)} different problems in all.")
                 self._tune()
         except DeviceGone as error:
             progress.say(f"{self._target} has no device left. {error}")
@@ -85,8 +83,9 @@ class Schedule:
             self._note(
                 f"The final checks need about {duration.spelled(needed)}, and {duration.spelled(left)} are left."
             )
+        else:
+            progress.say(f"{self._target}: {duration.spelled(needed)} are set aside for the final checks.")
         tests = sum(len(survey.workload.step_seconds) for survey in self._track.surveys.values())
-        progress.say(f"{self._target}: {duration.spelled(needed)} are set aside for the final checks.")
         return deadline - needed - min(_FINALIST_SECONDS * tests, _FINALIST_SHARE * left)
 
     def _try_the_untried(self) -> None:
