@@ -46,12 +46,13 @@ def main() -> None:
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--trials", type=int, default=40, help="for each problem")
     parser.add_argument("--longest", type=float, default=10, help="the most seconds before a kill")
+    parser.add_argument("--models", nargs="+", default=["synth:tiny", "synth:tiny-moe"])
     arguments = parser.parse_args()
     moments = random.Random(arguments.seed)
 
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch).resolve()
-        settings = {"models": ["synth:tiny", "synth:tiny-moe"], "arch": "cpu", "batch": 1, "trials": arguments.trials}
+        settings = {"models": arguments.models, "arch": "cpu", "batch": 1, "trials": arguments.trials}
         (folder / "kills.yaml").write_text(json.dumps(settings))
         command = [sys.executable, "-m", "tuner", "campaign", "kills.yaml", "--db", "tuning.db", "--json"]
         seen: _Trials = {}

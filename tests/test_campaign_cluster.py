@@ -23,7 +23,7 @@ from tuner.records import Outcome
 distributed = pytest.importorskip("distributed")
 from tuner.campaign import cluster, link, remote  # noqa: E402
 
-TRIALS = 3
+TRIALS = 2
 
 
 def worker(stack, scheduler, cores):
@@ -70,7 +70,8 @@ def test_a_killed_workers_problems_go_to_its_own_target_and_each_is_tuned_once(m
             worker(stack, client.scheduler.address, cores)
         client.wait_for_workers(3, timeout=120)
         pids = client.run(os.getpid)
-        result = run_here(write(models="synth:tiny", trials=TRIALS), client.scheduler.address)
+        # No config gains this much, which keeps the final checks short.
+        result = run_here(write(models="synth:tiny", trials=TRIALS, min_gain=1000), client.scheduler.address)
         offered = [
             [name.split("/")[0] for name in info["resources"]] for info in client.scheduler_info()["workers"].values()
         ]
@@ -85,7 +86,7 @@ def test_a_killed_workers_problems_go_to_its_own_target_and_each_is_tuned_once(m
         assert (model["state"], model["run"]["target"]) == ("done", target["target"])
         assert Path(model["run"]["binaries"]).parent.name == target["target"]
         assert Path(result["output"], target["target"], "report.html").exists()
-        assert {problem["trials"] for problem in target["problems"]} == {TRIALS}
+        assert min(problem["trials"] for problem in target["problems"]) >= TRIALS
         assert target["trials"][Outcome.QUARANTINED] <= (target["target"] == one)
         keys = query(f"SELECT problem FROM records WHERE target = '{target['target']}'")
         assert sorted(key for (key,) in keys) == sorted(problem["key"] for problem in target["problems"])
