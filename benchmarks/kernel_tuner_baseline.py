@@ -8,11 +8,17 @@ from pathlib import Path
 
 import kernel_tuner
 import numpy as np
+from constraint import FunctionConstraint
+from kernel_tuner.interface import strategy_map
 from recorded_space import Recorded
+
+from tuner.errors import unknown
 
 
 def best_times(space: Recorded, strategy: str, evaluations: int, seeds: Iterable[int]) -> list[float | None]:
     """The best time that each seed finds."""
+    if strategy not in strategy_map:
+        raise unknown("Kernel Tuner strategy", strategy, strategy_map)
     parameters = {name: list(values) for name, values in space.grid.parameters.items()}
     times = {tuple(value for _, value in config): time for config, time in space.times.items()}
     found = []
@@ -29,7 +35,7 @@ def best_times(space: Recorded, strategy: str, evaluations: int, seeds: Iterable
                 [],
                 parameters,
                 lang="C",
-                restrictions=lambda *values: values in times,
+                restrictions=[FunctionConstraint(lambda *values: values in times)],
                 strategy=strategy,
                 strategy_options={"max_fevals": evaluations},
                 cache=str(cache),

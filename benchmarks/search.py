@@ -25,7 +25,7 @@ from tuner.errors import InputError
 from tuner.search.loop import MIN_ROUNDS
 from tuner.search.study import Study
 
-STRATEGIES = ("dual_annealing", "genetic_algorithm", "greedy_ils", "pso", "simulated_annealing")
+STRATEGIES = ("hybrid_vndx", "genetic_algorithm", "adaptive_tabu_greywolf", "bayes_opt")
 
 
 def best_time(space: Recorded, evaluations: int, batch: int, seed: int) -> float | None:
