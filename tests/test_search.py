@@ -16,7 +16,7 @@ from tuner.records import Entry
 from tuner.search import line, space
 from tuner.search.grid import MAX_ENUMERATED, Grid
 from tuner.search.study import Study
-from tuner.solvers import MMVQ
+from tuner.solvers import MMVQ, STAGED
 
 SMALL = {"a": [1, 2, 3, 4], "b": [1, 2, 4, 8], "c": [0, 1]}
 
@@ -35,7 +35,9 @@ SMALL = {"a": [1, 2, 3, 4], "b": [1, 2, 4, 8], "c": [0, 1]}
 def test_every_built_in_space_has_candidates_for_any_shape(tree, family, problem):
     found = space.built_in()[family]
     for arch, solver in itertools.product(found.architectures, found.solvers_for(problem, tree)):
-        assert len(found.legal(solver, problem, tree, arch, 64)) > 0, solver.name
+        # Rows of one block cannot fill the stages, so they are left to mmvq.
+        too_narrow = solver is STAGED and problem.k == 32
+        assert (len(found.legal(solver, problem, tree, arch, 64)) == 0) == too_narrow, solver.name
 
 
 @pytest.mark.parametrize("family", ["turing", "hopper"])

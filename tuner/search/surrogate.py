@@ -108,7 +108,7 @@ def _scores(costs: Floats) -> Floats:
     # A failure, which costs infinity, counts as the slowest success.
     speeds = 1 / costs
     speeds = np.maximum(speeds, speeds.min(where=speeds > 0, initial=speeds.max()))
-    return np.asarray(special.ndtri(ranks) - (speeds - speeds.mean()) / (speeds.std() or 1)) / 2
+    return np.asarray((special.ndtri(ranks) - (speeds - speeds.mean()) / (speeds.std() or 1)) / 2)
 
 
 def _whitening(kernel: Floats, noise: float) -> Floats:
