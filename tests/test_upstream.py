@@ -18,7 +18,7 @@ from tuner.build import base
 from tuner.options import Options
 from tuner.problem import Problem
 from tuner.search.space import SolverSpace
-from tuner.upstream import architectures, builds, markdown, run, space, speeds, spread
+from tuner.upstream import architectures, builds, compare, markdown, run, space, speeds, spread
 from tuner.upstream.table import Table
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="it needs LD_PRELOAD")
@@ -122,6 +122,16 @@ def test_a_tree_that_skips_weights_is_reported_as_wrong_and_not_timed(cli, tree,
     assert "q6_K 512x1536" in {fault["problem"] for fault in result["wrong"]}
     text = markdown.comparison(result)
     assert "**Wrong.**" in text and "outputs are off" in text and "faster" not in text
+
+
+def test_a_slower_build_is_a_regression(tiny, tmp_path):
+    options = Options(arch="cpu", batches="1", tools=[], llama_flags=["-t", "1"])
+    site = small_cache(options)
+    slowed = dataclasses.replace(site.setup, pin={"LD_PRELOAD": faulty.preloadable("slow-stock", tmp_path)})
+    a, b = builds.Build("a", "", site), builds.Build("b", "", dataclasses.replace(site, setup=slowed))
+    result = compare.measured(a, b, compare.requests(options, [str(tiny)]), compare.Evidence(ops=None))
+    [speed] = result["speeds"]
+    assert (result["verdict"], result["ok"], speed["after"] < speed["before"]) == ("slower", False, True)
 
 
 def test_a_loss_is_shown_and_names_stay_text(tuned):
