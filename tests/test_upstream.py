@@ -11,10 +11,12 @@ from pathlib import Path
 import doubles
 import faulty
 import pytest
+from typer.testing import CliRunner
 
 from profiler.comparison import Ratio
 from tuner import paths, start
 from tuner.build import base
+from tuner.cli import app
 from tuner.options import Options
 from tuner.problem import Problem
 from tuner.search.space import SolverSpace
@@ -63,8 +65,11 @@ def tuned(tree, tiny, tmp_path_factory):
         patch.setattr(start, "site", small_cache)
         patch.setattr(spread, "SHAPES", (NARROW, ODD))
         patch.setattr(run, "diff", lambda _, kernels, diff=run.diff: diff(tree, kernels))
-        options = Options(arch="cpu", batches="1", tools=[], output=folder / "out", llama_flags=["-t", "1"])
-        return run.run(options, [str(tiny)]), folder
+        words = ["run", "--upstream", "--json", "--arch", "cpu", "--batch", "1", "--tool", "none"]
+        words += ["--model", "synth:tiny", "--model", str(tiny), "-o", str(folder / "out"), "--", "-t", "1"]
+        done = CliRunner().invoke(app, words, catch_exceptions=False)
+    assert done.exit_code == 0, done.output
+    return json.loads(done.stdout), folder
 
 
 def test_a_value_that_loses_or_is_wrong_on_one_shape_of_the_spread_is_refused_with_that_shape(tuned):
@@ -78,10 +83,10 @@ def test_a_value_that_loses_or_is_wrong_on_one_shape_of_the_spread_is_refused_wi
 
 def test_of_the_values_that_lose_nowhere_the_fastest_is_chosen(tuned):
     result, _ = tuned
-    [chosen], [predicted] = result["chosen"], result["predicted"]
+    [chosen] = result["chosen"]
     assert (chosen["entry"], chosen["values"]) == ("double q8_0", {"value": 1})
     assert {shape["problem"] for shape in chosen["shapes"]} >= {"q8_0 1536x512", "q8_0 128x256", "q8_0 257x512"}
-    assert predicted["test"] == "tg" and predicted["ratio"] > 1
+    assert [one["model"] for one in result["predicted"] if one["ratio"] > 1] == ["synth:tiny", "tiny.gguf"]
 
 
 def test_only_the_diff_as_built_is_called_a_speed_up_and_equal_builds_show_no_change(tuned):
@@ -91,7 +96,7 @@ def test_only_the_diff_as_built_is_called_a_speed_up_and_equal_builds_show_no_ch
     built = result["as_built"]
     assert (built["verdict"], built["wrong"], built["logits"][0]["nmse"]) == ("no significant change", [], 0)
     assert built["verified"]["A"] == built["verified"]["B"] >= 5
-    [speed] = built["speeds"]
+    [speed, _] = built["speeds"]
     assert speed["ci"][0] <= speed["ratio"] <= speed["ci"][1] and speed["test"].startswith("tg")
     assert "**No significant change.**" in Path(result["text"]).read_text("utf-8")
 
