@@ -58,7 +58,7 @@ template <typename Solver> const char * run(self_test_job & job) {
     call.weights    = weights;
     call.input      = input;
     call.output     = output + job.band;
-    call.gpu        = { stream, 0, device.multiProcessorCount, device.warpSize, device.sharedMemPerBlock, false, nullptr, nullptr };
+    call.gpu        = { stream, 0, device.multiProcessorCount, device.warpSize, device.sharedMemPerBlock, false, true, nullptr, nullptr };
     const int64_t workspace_bytes = Solver::workspace_bytes(&call);
     if (workspace_bytes == TUNER_DECLINE) {
         return "the kernel declined the problem: the search space's warp_size may not be the device's";
