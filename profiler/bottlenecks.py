@@ -91,6 +91,9 @@ def _of_launch(launch: Json, units: int | None) -> Iterator[Json]:
         text = f"It moves data at {launch['share_of_limit']:.0%} of the bandwidth limit."
         yield _finding("bandwidth", subject, ns, text, "Only fewer bytes help, as from a smaller quantization.")
         return
+    # The search has timed the alternatives to this launch, and found them slower.
+    if "tuned_" in launch["name"]:
+        return
     if units and 0 < blocks < units and ns >= _LONG_ENOUGH_NS * launch["dispatches"]:
         text = f"So few blocks cannot fill {units:,} compute units."
         yield finding("grid starvation", text, "tries wider launches and split-k")

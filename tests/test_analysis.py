@@ -122,6 +122,14 @@ def test_too_few_blocks_are_diagnosed_as_grid_starvation():
     assert not starved(304)
 
 
+def test_low_occupancy_and_spills_are_named_unless_the_search_chose_them():
+    def kinds(kernel):
+        found = analysed(generation(2, [kernel._replace(shared_bytes=150_000, scratch_bytes=64)]))["bottlenecks"]
+        return {item["kind"] for item in found} - {"category"}
+
+    assert (kinds(MMVQ), kinds(TUNED)) == ({"occupancy", "spills"}, set())
+
+
 def test_bottlenecks_are_ranked_and_leave_out_the_loading_of_the_model():
     found = analysed([UPLOAD, *prompt(1), *generation(50)], gap_ns=1000)["bottlenecks"]
     assert [item["subject"] for item in found[:3]] == [
