@@ -79,7 +79,7 @@ class Database:
         except ValueError as error:
             raise InputError(f"{error}.") from None
         record = self._store.covering(*wanted)
-        return record and browse.record_json(record)
+        return browse.record_json(record) if record else None
 
     def records(self) -> pd.DataFrame:
         return pd.DataFrame(map(browse.record_json, self._store.records()), columns=list(_RECORD_COLUMNS))

@@ -195,7 +195,7 @@ class Database:
         )
 
     def records(self, target: Target | None = None, system: bool = True) -> list[Record]:
-        own = self._records("?1 IS NULL OR target = ?1", target and str(target))
+        own = self._records("?1 IS NULL OR target = ?1", str(target) if target else None)
         under = [record for record in self._shipped.values() if system and target in (None, record.target)]
         return self._served([*under, *own])
 
