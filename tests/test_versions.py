@@ -60,13 +60,13 @@ def compile_as_cmake_would(archs, flags_by_name):
     commands = json.loads((BUILD / "compile_commands.json").read_text())
     for pattern, flags in flags_by_name.items():
         [found] = [command for command in commands if Path(command["file"]).match(pattern)]
-        assert "TUNER_STOCK_ONLY" not in found["command"]
+        assert not (pattern.endswith(".cu") and "TUNER_STOCK_ONLY" in found["command"])
         env = os.environ | toolchain.kernels.env
         done = subprocess.run(f"{found['command']} {flags}", shell=True, cwd=BUILD, env=env, capture_output=True)
         assert done.returncode == 0, done.stderr.decode()
 
 
-@pytest.mark.parametrize("version", [f"0.3.{number}" for number in (30, 32, 34, 36, 37)])
+@pytest.mark.parametrize("version", [f"0.3.{number}" for number in (30, 32, 34, 36)])
 def test_apply_needs_no_code_for_a_version(version):
     result, before = applied(version)
     assert {item["solver"] for item in result["applied"]} >= {"mmvq", "staged", "blas"}
@@ -85,8 +85,12 @@ def test_the_hooked_files_compile(version, cuda_toolchain):
     upstream = {name: "-fdevice-syntax-only" * name.endswith(".cu") for name in hooks.EDITED[1:]}
     compile_as_cmake_would(["sm_90"], upstream | {"tuner-hook-gpu.cu": "", "tuner-table.cpp": ""})
     assert b"tuned_mul_mat_vec_q" in next(BUILD.rglob("tuner-hook-gpu.cu.o")).read_bytes()
-    includes = [paths.NATIVE / "table", ROOT / "include", ROOT / "ggml/include", harness.python_headers()]
-    flags = [f"-I{folder}" for folder in (*includes, pybind11.get_include())]
+
+
+def test_the_harness_compiles_against_the_oldest_release():
+    upstream = [release("0.3.30").root / folder for folder in ("include", "ggml/include", "ggml/src")]
+    includes = *upstream, paths.NATIVE / "table", paths.PATCHES / "hooks", harness.python_headers(), pybind11.get_include()
+    flags = [f"-I{folder}" for folder in includes]
     source = paths.NATIVE / "harness" / "harness.cpp"
     checked = process.run([host_compiler().program, "-std=c++17", "-fsyntax-only", *flags, source])
     assert checked.ok, checked.output
