@@ -10,6 +10,7 @@ lets llama-bench take turns on the two, and on --tuned, the first run's bin fold
 
 import argparse
 import json
+import operator
 import os
 import shutil
 import statistics
@@ -75,7 +76,7 @@ def compare(options: argparse.Namespace, out: Path, run_flags: list[str]) -> Non
         for test, own in tests.items():
             print(f"| {name} | {test} | {statistics.median(own):,.1f} | {ratio_text(speeds['applied'][test], own)} |")
     tuned = speeds[list(folders)[-1]]
-    ratios = [statistics.median(own) / statistics.median(tuned[test]) for test, own in speeds["applied"].items()]
+    ratios = [statistics.median(map(operator.truediv, own, tuned[test])) for test, own in speeds["applied"].items()]
     sys.exit(min(ratios) < 1 - MOST_LOSS)
 
 

@@ -77,7 +77,8 @@ def random_database(name, rng):
             db.put(Record(target, covered, (*entries, Entry(STOCK, (), stock_us)), made_by))
             for made in entries:
                 result = Measurement(Outcome.OK, text(), made.time_us, stock_us, made.workspace_bytes)
-                trial = Trial(problem, *made.choice, result, Resources(32, 0, 0), {"launches": [{"name": text()}]})
+                launch = {"name": text(), "kind": "kernel", "duration_ns": 5, "grid_x": 2, "grid_y": 1, "grid_z": 1}
+                trial = Trial(problem, *made.choice, result, Resources(32, 0, 0), {"launches": [launch]})
                 db.add_trial(target, made_by, trial)
             if entries and rng.random() < 0.15:
                 db.withdraw(target, rng.choice([problem, problem.at(7)]), *rng.choice(entries).choice, text())

@@ -187,6 +187,18 @@ def test_an_invalid_item_of_json_is_left_out(change):
     assert (result["added"], "records[0]" in result["warnings"][0]) == (1, True)
 
 
+@pytest.mark.parametrize(
+    "change", [{"profile": []}, {"profile": {"launches": [{}]}}, {"profile": {"counters": {"a": "b"}}}, {"time_us": -1}]
+)
+def test_an_invalid_trial_is_left_out(change):
+    export(stored.format_1(Path("old.db")), "out.json")
+    document = json.loads(Path("out.json").read_text())
+    document["trials"][3] |= change
+    Path("out.json").write_text(json.dumps(document))
+    result = take_in("out.json")
+    assert (result["trials"], "trials[3]" in result["warnings"][0]) == (9, True)
+
+
 def test_another_spelling_of_a_config_is_the_same_config():
     exported(count=1)
     replace(PERF, "nwarps=4,threads_per_row=32", "threads_per_row=032,nwarps=+4")

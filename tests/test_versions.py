@@ -89,7 +89,13 @@ def test_the_hooked_files_compile(version, cuda_toolchain):
 
 def test_the_harness_compiles_against_the_oldest_release():
     upstream = [release("0.3.30").root / folder for folder in ("include", "ggml/include", "ggml/src")]
-    includes = *upstream, paths.NATIVE / "table", paths.PATCHES / "hooks", harness.python_headers(), pybind11.get_include()
+    includes = (
+        *upstream,
+        paths.NATIVE / "table",
+        paths.PATCHES / "hooks",
+        harness.python_headers(),
+        pybind11.get_include(),
+    )
     flags = [f"-I{folder}" for folder in includes]
     source = paths.NATIVE / "harness" / "harness.cpp"
     checked = process.run([host_compiler().program, "-std=c++17", "-fsyntax-only", *flags, source])

@@ -21,8 +21,9 @@ from tuner.solvers import Config, config_text, parse_config
 _KEY = "target, problem, kernel_source, compiler, solver, config"
 _RESULT = "outcome, detail, time_us, stock_us, workspace_bytes, resources, profile"
 _INSERT_TRIAL = f"INSERT INTO trials ({_KEY}, {_RESULT}) VALUES ({', '.join('?' * 13)}) ON CONFLICT ({_KEY}) DO"
+_NEWER = ", ".join(f"{column} = excluded.{column}" for column in (*_RESULT.split(", "), "written"))
 _RECORD = "target, problem, entries, provenance, replay"
-_SAME = f"target = ?1 AND {any_range('problem')} = {any_range('?2')}"
+_SAME = f"target = :target AND {any_range('problem')} = {any_range(':key')}"
 
 
 class Decision(NamedTuple):
@@ -66,10 +67,7 @@ class Database:
     def add_trial(self, target: Target, made_by: Provenance, trial: Trial) -> None:
         row = _trial_row(Kept(target, made_by.kernel_source, made_by.compiler, trial))
         with self.transaction():
-            self._sql.execute(
-                f"{_INSERT_TRIAL} UPDATE SET ({_RESULT}, written) = (?7, ?8, ?9, ?10, ?11, ?12, ?13, excluded.written)",
-                row,
-            )
+            self._sql.execute(f"{_INSERT_TRIAL} UPDATE SET {_NEWER}", row)
             self.clear_running(target, made_by, trial.problem, trial.solver, trial.config)
 
     def add_missing_trials(self, trials: Iterable[Kept]) -> int:
@@ -177,7 +175,12 @@ class Database:
     def covering(self, target: Target, problem: Problem) -> Record | None:
         """The one whose range holds this problem's batch size. As in a tuned build, the one tuned nearest wins."""
         shape = problem.key.rpartition(f"-b{problem.batch_min}.")[0]
-        own = self._records("target = ? AND problem BETWEEN ? AND ?", str(target), f"{shape}-b", f"{shape}-c")
+        own = self._records(
+            "target = :target AND problem BETWEEN :first AND :last",
+            target=str(target),
+            first=f"{shape}-b",
+            last=f"{shape}-c",
+        )
         system = (r for r in self._shipped.values() if r.target == target and r.problem.rows == problem.rows)
         for size in sorted({r.problem.batch_max for r in (*own, *system) if r.problem.batch_max >= problem.batch_max}):
             if (found := self.record(target, problem.at(size))) and found.problem.batch_min <= problem.batch_min:
@@ -187,7 +190,11 @@ class Database:
     def relatives(self, target: Target, problem: Problem) -> list[Record]:
         """Records of the same backend, op and type, nearest first. They may seed a search, and never serve it."""
         kind = target.backend, problem.op, problem.type
-        own = self._records("target GLOB ? AND problem GLOB ?", f"{target.backend}-*", f"{problem.op}-{problem.type}-*")
+        own = self._records(
+            "target GLOB :target AND problem GLOB :key",
+            target=f"{target.backend}-*",
+            key=f"{problem.op}-{problem.type}-*",
+        )
         system = (r for r in self._shipped.values() if (r.target.backend, r.problem.op, r.problem.type) == kind)
         return sorted(
             self._served([*system, *own]),
@@ -195,7 +202,7 @@ class Database:
         )
 
     def records(self, target: Target | None = None, system: bool = True) -> list[Record]:
-        own = self._records("?1 IS NULL OR target = ?1", str(target) if target else None)
+        own = self._records("target GLOB :target", target=str(target or "*"))
         under = [record for record in self._shipped.values() if system and target in (None, record.target)]
         return self._served([*under, *own])
 
@@ -219,9 +226,9 @@ class Database:
                     self._sql.execute("DELETE FROM records WHERE rowid = ?", (rowid,))
 
     def _own(self, target: Target, problem: Problem) -> Record | None:
-        return next(self._records(_SAME, str(target), problem.key), None)
+        return next(self._records(_SAME, target=str(target), key=problem.key), None)
 
-    def _records(self, where: str, *values: str | None) -> Iterator[Record]:
+    def _records(self, where: str, **values: str) -> Iterator[Record]:
         for row in self._sql.execute(f"SELECT {_RECORD} FROM records WHERE {where}", values).fetchall():
             with _undamaged(f"the record {row[0]} {row[1]}"):
                 record = validity.well_formed(Record.from_row(*row))

@@ -102,9 +102,14 @@ def trial(kept: Kept) -> Kept:
     solver_of(kept.target, made.solver, made.config)
     _texts(kept.kernel_source, kept.compiler, result.detail)
     _figures(result.workspace_bytes, *(time for time in (result.time_us, result.stock_us) if time is not None))
-    used = vars(made.resources).values() if made.resources else ()
-    if type(made.profile) is not dict or not all(value is None or type(value) in _NUMBERS for value in used):
-        raise ValueError("its profile must be an object, and its resources numbers")
+    counted = [vars(made.resources) if made.resources else {}, made.profile.get("counters") or {}]
+    for launch in made.profile.get("launches", ()):
+        _texts(launch["name"], launch["kind"])
+        if not all(type(launch[name]) is int for name in ("duration_ns", "grid_x", "grid_y", "grid_z")):
+            raise ValueError("a launch lacks its time or its grid")
+        counted.append({name: value for name, value in launch.items() if name not in ("name", "kind")})
+    if not all(value is None or type(value) in _NUMBERS for figures in counted for value in figures.values()):
+        raise ValueError("its resources, launches and counters must be numbers")
     return kept
 
 
