@@ -16,9 +16,9 @@ import ggufs
 import labs
 import psutil
 import pytest
+import trees
 
 from tuner.backends import BACKENDS
-from tuner.backends.compiler import host_compiler
 from tuner.build import base, bundle
 from tuner.errors import TunerError
 from tuner.reports import text
@@ -97,25 +97,13 @@ def test_a_second_run_reuses_the_trials_and_records(cli, against_slow_stock, slo
 
 @linux_only
 @pytest.mark.parametrize("switch", ["on", "off"])
-def test_the_output_folder_runs_by_itself_and_logs_its_hits(against_slow_stock, tree, tiny, tmp_path, switch):
+def test_the_output_folder_runs_by_itself_and_logs_its_hits(against_slow_stock, tree, tiny, switch):
     result = against_slow_stock[0]
-    binaries, driver = Path(result["binaries"]), tmp_path / "driver.so"
-    includes = [tree.root / "include", tree.root / "ggml" / "include"]
-    built = host_compiler().shared_library([faulty.FOLDER.with_name("decode.cpp")], driver, includes)
-    assert built.ok, built.output
-    script = (
-        "import ctypes, sys; ctypes.CDLL(sys.argv[1], ctypes.RTLD_GLOBAL); "
-        "sys.exit(ctypes.CDLL(sys.argv[2]).decode(sys.argv[3].encode(), int(sys.argv[4])))"
-    )
-    threads = result["target"].rpartition("-")[2]
-    command = [sys.executable, "-c", script, binaries / "libllama.so", driver, tiny, threads]
-    log = subprocess.run(
-        command, env={"GGML_TUNER_LOG": "1", "GGML_TUNER": switch}, capture_output=True, text=True, check=True
-    )
-    hits = set(re.findall(r"^tuner: hit \S+ (\S+) (.+)$", log.stderr, re.MULTILINE))
+    log = trees.decode(Path(result["binaries"]), tree, tiny, result["target"], switch)
+    hits = set(re.findall(r"^tuner: hit \S+ (\S+) (.+)$", log, re.MULTILINE))
     assert hits == ({(p["key"], p["kernel"]) for p in result["accepted"]} if switch == "on" else set())
     # Another batch size is another problem.
-    assert re.search(r"^tuner: miss \S+ mul_mat-q6_K-512x1536-b3\.3-", log.stderr, re.MULTILINE)
+    assert re.search(r"^tuner: miss \S+ mul_mat-q6_K-512x1536-b3\.3-", log, re.MULTILINE)
 
 
 @linux_only
