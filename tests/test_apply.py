@@ -18,7 +18,7 @@ from tuner import database, paths
 from tuner.backends import BACKENDS
 from tuner.backends.compiler import LIBRARY_SUFFIX, host_compiler
 from tuner.build import generated
-from tuner.cli import app
+from tuner.cli import application
 from tuner.curate import transfer
 from tuner.curate.selection import Selection
 from tuner.database import shipped
@@ -69,7 +69,7 @@ def clean(tree, records):
 
 def apply(*words, db="t.db"):
     arguments = ["apply", "--llama-cpp", str(ROOT), "--db", db, *words]
-    result = CliRunner().invoke(app, arguments, catch_exceptions=False)
+    result = CliRunner().invoke(application("apply"), arguments, catch_exceptions=False)
     assert result.exit_code == 0, result.output
     return json.loads(result.stdout) if "--json" in words else result.stdout
 

@@ -11,7 +11,7 @@ from stored import CPU, H100, MADE_BY, PROMPT, TOKEN
 from typer.testing import CliRunner
 
 from tuner import api, database
-from tuner.cli import app
+from tuner.cli import application
 from tuner.curate import merge
 from tuner.errors import InputError
 from tuner.records import Measurement, Outcome, Replay, Trial
@@ -21,7 +21,7 @@ pytestmark = pytest.mark.usefixtures("nothing_shipped")
 
 
 def db(*words, status=0):
-    result = CliRunner().invoke(app, ["db", *map(str, words)], catch_exceptions=False)
+    result = CliRunner().invoke(application("db"), ["db", *map(str, words)], catch_exceptions=False)
     assert result.exit_code == status, result.output
     return json.loads(result.stdout) if "--json" in words else result.stdout
 

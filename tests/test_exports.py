@@ -146,7 +146,7 @@ def test_no_text_reaches_a_cell_of_its_own():
         (PERF, "nwarps=4,", "", "exactly these parameters"),
         (PERF, "nwarps=4", 'x"){system()}//=4', "exactly these parameters"),
         (PERF, '"ratio":1.25', '"ratio":"=1+1"', "evidence"),
-        (PERF, '"NVIDIA H100"', '"\\ud800"', "surrogates"),
+        (PERF, '"NVIDIA H100"', '"\\ud800"', "damaged"),
         (PERF, "-q4_K-", '-q4_K","-', "not a problem key"),
         (PERF, "mmvq:", "other:", "other solvers"),
         (FIND, "8.0", "nan", "not a time"),

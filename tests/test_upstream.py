@@ -16,7 +16,7 @@ from typer.testing import CliRunner
 from profiler.comparison import Ratio
 from tuner import paths, start
 from tuner.build import base
-from tuner.cli import app
+from tuner.cli import application
 from tuner.options import Options
 from tuner.problem import Problem
 from tuner.search.space import SolverSpace
@@ -67,7 +67,7 @@ def tuned(tree, tiny, tmp_path_factory):
         patch.setattr(run, "diff", lambda _, kernels, diff=run.diff: diff(tree, kernels))
         words = ["run", "--upstream", "--json", "--arch", "cpu", "--batch", "1", "--tool", "none"]
         words += ["--model", "synth:tiny", "--model", str(tiny), "-o", str(folder / "out"), "--", "-t", "1"]
-        done = CliRunner().invoke(app, words, catch_exceptions=False)
+        done = CliRunner().invoke(application(), words, catch_exceptions=False)
     assert done.exit_code == 0, done.output
     return json.loads(done.stdout), folder
 

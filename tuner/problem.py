@@ -11,8 +11,9 @@ OPERANDS = ("gate", "bias", "gate_bias", "scale", "gate_scale", "shared_expert",
 # Batches this small come from parallel or speculative decoding, which needs every token's logits. A prompt needs one's.
 LARGEST_DECODING_BATCH = 16
 
+_N = r"(0|[1-9]\d*)"
 _PROBLEM = re.compile(
-    r"(mul_mat|mul_mat_id)-(\w+)-(\d+)x(\d+)-b(\d+)\.(\d+)-e(\d+)\.(\d+)-(\w+)-([\w+]+)-p(\d+)\.(\d+)", re.ASCII
+    rf"(mul_mat|mul_mat_id)-(\w+)-{_N}x{_N}-b{_N}\.{_N}-e{_N}\.{_N}-(\w+)-([\w+]+)-p{_N}\.{_N}", re.ASCII
 )
 
 
@@ -50,10 +51,9 @@ class Problem:
         op, type_, rows, k, low, high, experts, used, glu, operands, of_sum, of_input = match.groups()
         named = tuple(filter(operands.split("+").__contains__, OPERANDS))
         counts = int(low), int(high), int(experts), int(used)
-        problem = cls(type_, int(rows), int(k), op, *counts, glu, named, int(of_sum), int(of_input))
-        if problem.key != key:
+        if operands != ("+".join(named) or "none"):
             raise ValueError(f"{key!r} is not a problem key")
-        return problem
+        return cls(type_, int(rows), int(k), op, *counts, glu, named, int(of_sum), int(of_input))
 
     @property
     def operand_bits(self) -> int:

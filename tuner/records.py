@@ -8,6 +8,8 @@ from enum import StrEnum
 from functools import lru_cache
 from typing import Any
 
+from pydantic_core import from_json, to_json
+
 from profiler.resources import Resources
 from tuner.problem import Problem, Target
 from tuner.solvers import GPU_SOLVERS, ROWS, STOCK, Config, Solver, config_text, parse_config
@@ -227,9 +229,9 @@ class Record:
 
     def to_row(self) -> tuple[str, str, str, str]:
         entries = [{**vars(entry), "config": config_text(entry.config)} for entry in self.entries]
-        return str(self.target), self.problem.key, json.dumps(entries), _provenance_text(self.provenance)
+        return str(self.target), self.problem.key, to_json(entries).decode(), _provenance_text(self.provenance)
 
     @classmethod
     def from_row(cls, target: str, problem: str, entries: str, provenance: str, replay: str = "passed") -> "Record":
-        ranked = tuple(Entry(**e | {"config": read_config(e["solver"], e["config"])}) for e in json.loads(entries))
+        ranked = tuple(Entry(**e | {"config": read_config(e["solver"], e["config"])}) for e in from_json(entries))
         return cls(Target.parse(target), Problem.parse(problem), ranked, _provenance(provenance), Replay(replay))

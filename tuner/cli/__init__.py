@@ -1,31 +1,34 @@
 """The command line. Each module here holds one group of commands, and no logic."""
 
 import sys
+from importlib import import_module
 
 import typer
 
 from tuner import progress
-from tuner.cli import analysis, apply, campaign, db, studies, trace, tuning
 from tuner.errors import TunerError
 
-app = typer.Typer(
-    help="Tunes llama.cpp's quantized matmul kernels for your device and your model.",
-    no_args_is_help=True,
-    add_completion=False,
-    pretty_exceptions_enable=False,
-)
-app.add_typer(tuning.app)
-app.add_typer(trace.app)
-app.add_typer(analysis.app)
-app.add_typer(apply.app)
-app.add_typer(db.app)
-app.add_typer(campaign.app)
-app.add_typer(studies.app)
+_GROUPS = "tuning", "trace", "analysis", "apply", "db", "campaign", "studies"
+
+
+def application(command: str | None = None) -> typer.Typer:
+    """The database's commands are spared the libraries of the others, which take seconds to import."""
+    app = typer.Typer(
+        help="Tunes llama.cpp's quantized matmul kernels for your device and your model.",
+        no_args_is_help=True,
+        add_completion=False,
+        pretty_exceptions_enable=False,
+    )
+    # With a callback, even a lone command keeps its name.
+    app.callback()(lambda: None)
+    for group in [command] if command in ("apply", "db") else _GROUPS:
+        app.add_typer(import_module(f"tuner.cli.{group}").app)
+    return app
 
 
 def main() -> None:
     try:
-        app(prog_name="tuner")
+        application(*sys.argv[1:2])(prog_name="tuner")
     except TunerError as error:
         progress.say(str(error))
         sys.exit(error.exit_status)

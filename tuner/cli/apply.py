@@ -7,8 +7,8 @@ import typer
 
 from tuner import apply as applying
 from tuner.cli.shared import Database, Json, SpaceFile, Targets, show
+from tuner.curate import report
 from tuner.curate.selection import Selection
-from tuner.reports import database as report
 
 app = typer.Typer()
 

@@ -49,6 +49,8 @@ def opened(path: Path, system: bool = True) -> Iterator[Database]:
                 sql.execute("PRAGMA journal_mode = WAL")
         schema.migrate(sql)
         sql.execute("PRAGMA synchronous = FULL")
+        # In KiB. A large import would write its indices' pages out again and again.
+        sql.execute("PRAGMA cache_size = -131072")
         with closing(Database(sql, seats, system)) as database:
             yield database
 

@@ -1,9 +1,10 @@
 """Everything as one JSON document: the records, and the trials and decisions behind them."""
 
-import json
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
+
+from pydantic_core import from_json, to_json
 
 from profiler.resources import Resources
 from tuner.errors import InputError
@@ -71,14 +72,14 @@ def text(contents: Contents) -> str:
         "trials": map(trial_json, contents.trials),
         "decisions": map(decision_json, contents.decisions),
     }
-    lists = (f'"{name}": [\n' + ",\n".join(map(json.dumps, items)) + "\n]" for name, items in parts.items())
+    lists = (f'"{name}": [\n' + b",\n".join(map(to_json, items)).decode() + "\n]" for name, items in parts.items())
     return f'{{"format": {FORMAT},\n' + ",\n".join(lists) + "}\n"
 
 
 def read(path: Path) -> Contents:
     try:
-        document = json.loads(files.read(path))
-    except (ValueError, RecursionError) as error:
+        document = from_json(files.read(path))
+    except ValueError as error:
         raise InputError(f"{path} is not whole JSON: {error}.") from None
     found = Contents()
     parts: dict[str, tuple[Callable[[Json], object], list[Any]]] = {

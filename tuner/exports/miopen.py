@@ -1,8 +1,11 @@
 """MIOpen's line grammar, `KEY=ID:VALUES;ID:VALUES`. Keys and values mean nothing here."""
 
 import io
+import re
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
+
+_ITEM = re.compile(r"(?:^|;)([^:;]+):([^;]*)")
 
 
 class Line(NamedTuple):
@@ -15,9 +18,9 @@ def parse(text: str) -> Iterator[tuple[int, Line | None]]:
     for number, raw in enumerate(io.StringIO(text, newline=None), 1):
         line = raw.strip()
         key, _, rest = line.partition("=")
-        items = [item.partition(":") for item in rest.split(";")]
-        whole = key and line.isprintable() and "\ufffd" not in line and all(name and colon for name, colon, _ in items)
-        yield number, Line(key, [(name, values) for name, _, values in items]) if whole else None
+        items = _ITEM.findall(rest)
+        whole = key and len(items) > rest.count(";") and line.isprintable() and "\ufffd" not in line
+        yield number, Line(key, items) if whole else None
 
 
 def text(lines: Iterable[Line]) -> str:

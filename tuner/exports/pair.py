@@ -1,10 +1,13 @@
 """One target's records as a find-db (who is how fast) and a perf-db (with which config)."""
 
 import json
+import re
 from collections import defaultdict
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
+
+from pydantic_core import from_json, to_json
 
 from tuner.errors import InputError
 from tuner.exports import files, miopen, validity
@@ -17,14 +20,15 @@ FIND, PERF = ".fdb.txt", ".pdb.txt"
 # The perf-db's item for what MIOpen's grammar has no place for. It comes last, so a line that has it is whole.
 _NOTES = "tuner"
 _ALGORITHMS = "candidate", "accepted"
-_encode = json.JSONEncoder(separators=(",", ":"), sort_keys=True).encode
+_BEYOND_ASCII = re.compile(r"[^ -~]+")
 
 _Lines = dict[str, tuple[int, dict[str, str]]]
 
 
 def one_item(value: object) -> str:
     """JSON on one line, and without the character that ends an item or, in some spreadsheets, a cell."""
-    return _encode(value).replace(";", "\\u003b")
+    text = to_json(value).decode().replace(";", "\\u003b")
+    return _BEYOND_ASCII.sub(lambda found: json.dumps(found[0])[1:-1], text)
 
 
 def texts(records: Iterable[Record], withdrawals: Iterable[Withdrawal]) -> tuple[str, str]:
@@ -122,7 +126,7 @@ def _lines(path: Path, found: Contents) -> _Lines:
 
 def _notes(configs: dict[str, str], path: Path) -> dict[str, Any]:
     try:
-        notes: dict[str, Any] = json.loads(configs.pop(_NOTES))
+        notes: dict[str, Any] = from_json(configs.pop(_NOTES))
     except (KeyError, ValueError):
         raise ValueError(f"the line is cut, or its `{_NOTES}` item is damaged") from None
     check_format(notes["format"], path)

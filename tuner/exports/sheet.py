@@ -5,10 +5,11 @@ Each cell but the last is a checked number or name. The last is JSON, so no text
 
 import csv
 import io
-import json
 from collections import defaultdict
 from pathlib import Path
 from typing import Any
+
+from pydantic_core import from_json
 
 from tuner.errors import InputError
 from tuner.exports import document, files
@@ -70,7 +71,7 @@ def _take(row: dict[str, str], delimiter: str, path: Path, found: Contents) -> N
         return float(row[column].replace(",", ".") if delimiter == ";" else row[column])
 
     try:
-        details, key = json.loads(row["details"]), {"target": row["target"], "key": row["key"]}
+        details, key = from_json(row["details"]), {"target": row["target"], "key": row["key"]}
     except ValueError:
         raise ValueError("its details are not the JSON that was exported") from None
     check_format(details["format"], path)
