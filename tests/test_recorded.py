@@ -23,6 +23,8 @@ pytestmark = [
     pytest.mark.skipif(sys.platform != "linux", reason="stock is slowed through LD_PRELOAD"),
     pytest.mark.usefixtures("nothing_shipped"),
 ]
+# Threads that wait for each other are slow on a busy machine.
+ONE_THREAD = "-t", "1"
 # Outside the search space, so that only a record can bring it up.
 UNUSUAL = stored.entry(ROWS, 5.0, chunk_rows=24, tile_columns=1)
 
@@ -37,7 +39,7 @@ def ready(tmp_path_factory):
     folder = tmp_path_factory.mktemp("recorded")
     with pytest.MonkeyPatch.context() as patch, labs.with_faulty_solver("cpu"):
         patch.setenv("LD_PRELOAD", faulty.preloadable("slow-stock", folder))
-        with start.ready(labs.options("cpu", folder)) as run:
+        with start.ready(labs.options("cpu", folder, llama_flags=ONE_THREAD)) as run:
             yield run
 
 
@@ -155,7 +157,7 @@ def test_an_imported_stale_record_reaches_a_verified_build_through_python(lab, l
     plant(lab, load, UNUSUAL, kernel_source="older")
     transfer.export(Path("t.db"), Path("out"), Selection())
     merge.take_in(Path("new.db"), [Path("out")], Selection(), merge.Policy.KEEP)
-    result = api.run(arch="cpu", db="new.db", batch=[1], find_mode="fast")
+    result = api.run(arch="cpu", db="new.db", batch=[1], find_mode="fast", llama_flags=ONE_THREAD)
     [accepted] = result["accepted"]
     assert (accepted["config"], result["trials"]["ok"]) == (dict(UNUSUAL.config), 1)
     assert accepted["kernel"].encode() in Path(result["binaries"], "libggml-tuner.so").read_bytes()
