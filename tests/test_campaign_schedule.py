@@ -25,12 +25,13 @@ def workload(shares_by_rows, kind="q4_K"):
 
 
 class Crew:
-    """Its final checks take `pace` times what the campaign estimates."""
+    """Its final checks take `pace` times what the campaign estimates, and confirming `slow` times that."""
 
     identity = steps.Identity(Target("cuda", "sm_90", 132), Provenance("card", "source", "compiler", "driver"))
 
     def __init__(self, monkeypatch):
         self.now, self.pace, self.done, self.fault = 0.0, 1.0, [], lambda step: None
+        self.slow = 1
         for module in (schedule, state):
             monkeypatch.setattr(module, "time", self)
 
@@ -55,9 +56,13 @@ class Crew:
                     trial = Trial(jobs[0].problem, "mmvq", (), Measurement(Outcome.OK))
                     store.add_trial(self.identity.target, self.identity.provenance, trial)
                 return {}
-            case steps.Accept(_, survey, _, until):
-                self.now = min(max(until, self.now), self.now + 20) + self.pace * shares.accept_seconds(survey)
-                return {}
+            case steps.Accept(_, survey, _, until, end):
+                self.now = min(max(until, self.now), self.now + 20)
+                confirmed = self.now + self.slow * self.pace * shares.confirm_seconds([survey])[0]
+                in_time = end is None or confirmed <= end
+                self.now = confirmed if in_time else max(end, self.now)
+                self.now += self.pace * shares.whole_model_seconds([survey])
+                return {problem.key: 0 for problem in survey.problems if in_time}
             case steps.Deliver(models):
                 self.now += self.pace * shares.deliver_seconds([survey for _, survey in models.values()])
                 return steps.Delivered("host", {name: {"model": "../m"} for name in models}, {})
@@ -66,6 +71,7 @@ class Crew:
         campaign = file.load(write(models=[f"{number}.gguf" for number in range(models)], **settings))
         with state.opened(campaign, self.now) as journal:
             whole = schedule.Schedule(campaign, journal, self, lambda: None).run()
+        self.notes = journal.state.notes
         return whole, *journal.state.tracks.values()
 
     def count(self, kind):
@@ -91,6 +97,13 @@ def test_models_that_do_not_fit_the_budget_are_left(crew):
     assert crew.now < 315
     assert crew.count(steps.Search) > 0
     assert 1 < len(track.results) == 20 - len(track.left) < 20
+
+
+def test_gains_that_take_too_long_to_confirm_are_postponed_and_the_deadline_is_kept(crew):
+    crew.slow = 10
+    _, track = crew.campaign(budget="5m")
+    assert (285 < crew.now <= 300, len(track.results)) == (True, 3)
+    assert any("no time to confirm" in note for note in crew.notes)
 
 
 def test_a_budget_too_short_for_a_search_still_gets_a_trial_and_a_build(crew):

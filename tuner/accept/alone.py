@@ -1,6 +1,6 @@
 """The rules that a config must pass on its own problem: a real gain, and being right in a fresh process."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 
 from tuner import progress
@@ -19,15 +19,26 @@ _REPLAY_SECONDS = 2.0
 
 
 def decide(
-    lab: Lab, jobs: Sequence[Job], ranking: Mapping[Problem, Sequence[Finalist]], min_gain: float
+    lab: Lab,
+    jobs: Sequence[Job],
+    ranking: Mapping[Problem, Sequence[Finalist]],
+    min_gain: float,
+    in_time: Callable[[int], bool] | None = None,
 ) -> list[Record]:
-    """A record for each job: the first finalist that passes, or else stock. Nothing is written yet."""
+    """A record for each job: the first finalist that passes, or else stock. Nothing is written yet.
+
+    `in_time` is given the number of replays that are due. If it refuses, a job with a finalist left gets no record.
+    """
     records = {job.problem: stock_record(lab, job) for job in jobs}
     waiting = {job.problem: list(ranking.get(job.problem, ()))[:_TRIES] for job in jobs}
     with progress.task("Confirming the gains") as update:
         while turn := {problem: finalists.pop(0) for problem, finalists in waiting.items() if finalists}:
             faster = {}
             for problem, finalist in turn.items():
+                if in_time and not in_time(len(faster)):
+                    del records[problem]
+                    waiting[problem] = []
+                    continue
                 measured = lab.guarded(partial(gain.measure, lab, problem, finalist.loadable, min_gain))
                 if isinstance(measured, Measurement):
                     lab.overturn(finalist.trial, measured)

@@ -1,7 +1,7 @@
 """The acceptance rule, from the search's findings to the records in the database. docs/acceptance.md states it."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -23,10 +23,19 @@ class Decision:
     withdrawn: list[tuple[Record, str]]
     finalists: Sequence[Trial] = ()
     """Each searched problem's first finalist, and the config that serves it if that is another."""
+    postponed: Sequence[Problem] = ()
+    """Those whose finalists there was no time to confirm. Their records are as they were."""
 
 
-def apply(lab: Lab, workload: Workload, findings: Findings, min_gain: float, until: float | None = None) -> Decision:
-    """The finalists are timed in the model until `until` at most. No check is ever left out for lack of time."""
+def apply(
+    lab: Lab,
+    workload: Workload,
+    findings: Findings,
+    min_gain: float,
+    until: float | None = None,
+    in_time: Callable[[int], bool] | None = None,
+) -> Decision:
+    """Finalists are timed in the model until `until`, and confirmed while `in_time`. None serves without every check."""
     earlier = {job.problem: record for job in workload.jobs if (record := lab.current_record(job.problem))}
     settled = {p for p, record in earlier.items() if not (record.inconclusive or record.reopened)} - findings.new
     searched = [job for job in workload.jobs if findings.passed[job.problem] and job.problem not in settled]
@@ -41,9 +50,10 @@ def apply(lab: Lab, workload: Workload, findings: Findings, min_gain: float, unt
         promising = {problem: _promising(findings.passed[problem], min_gain) for problem in problems}
         ranking |= finalists.rank(lab, stepper, promising, until, findings.counts)
     proposed = dict(earlier)
-    for job, record in zip(searched, alone.decide(lab, searched, ranking, min_gain), strict=True):
-        if record.tuned or not (job.problem in earlier and earlier[job.problem].tuned):
-            proposed[job.problem] = _with_runners_up(record, findings.passed[job.problem])
+    decided = {record.problem.tuned_at: record for record in alone.decide(lab, searched, ranking, min_gain, in_time)}
+    for problem, record in decided.items():
+        if record.tuned or not (problem in earlier and earlier[problem].tuned):
+            proposed[problem] = _with_runners_up(record, findings.passed[problem])
 
     withdrawn: list[tuple[Record, str]] = []
     with progress.task("Checking the whole model"):
@@ -65,7 +75,8 @@ def apply(lab: Lab, workload: Workload, findings: Findings, min_gain: float, unt
     serving = {(problem, record.best.solver, record.best.config) for problem, record in proposed.items()}
     last = [found[0].trial for found in ranking.values()]
     last += [t for found in findings.passed.values() for t in found if (t.problem, t.solver, t.config) in serving]
-    return Decision([proposed[job.problem] for job in workload.jobs if job.problem in proposed], withdrawn, last)
+    records = [proposed[job.problem] for job in workload.jobs if job.problem in proposed]
+    return Decision(records, withdrawn, last, [job.problem for job in searched if job.problem not in decided])
 
 
 def _promising(trials: Sequence[Trial], min_gain: float) -> list[Trial]:

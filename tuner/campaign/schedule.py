@@ -11,6 +11,7 @@ from tuner.campaign import shares, steps
 from tuner.campaign.crew import Crew, DeviceGone, StepFailed
 from tuner.campaign.file import Campaign
 from tuner.campaign.state import Journal, Track
+from tuner.problem import Problem
 from tuner.search.loop import Limits
 from tuner.workload import Job
 
@@ -149,21 +150,27 @@ class Schedule:
     def _finish(self, early: bool) -> None:
         """Model by model, so that a problem that they share is decided once. An early decision is not the last."""
         track, models, started = self._track, self._campaign.models, time.monotonic()
-        settled, passed, waiting = dict(track.settled), {}, list(track.surveys.values())
+        settled, passed, postponed = dict(track.settled), {}, set[Problem]()
         with self._journal.editing():
             track.failed = {name: reason for name, reason in track.failed.items() if name not in track.surveys}
-        for name, survey in track.surveys.items():
-            until = time.time() if early else self._end_of_finalists(waiting)
-            waiting.pop(0)
+        for place, (name, survey) in enumerate(track.surveys.items()):
+            ends = (time.time(), None) if early else self._ends(place)
             try:
-                settled |= self._crew.do(steps.Accept(models[name], survey, settled, until))
+                decided = self._crew.do(steps.Accept(models[name], survey, settled, *ends))
             except StepFailed as error:
                 self._fail(name, error)
                 continue
+            settled |= decided
+            postponed = {problem for problem in (*postponed, *survey.problems) if problem.key not in decided}
             passed[name] = models[name], survey
             if not early:
                 with self._journal.editing():
                     track.settled = dict(settled)
+        if postponed:
+            self._note(
+                f"There was no time to confirm the best configs for {', '.join(map(str, sorted(postponed)))}. "
+                "Their trials are kept for another campaign."
+            )
         if passed:
             roomy = early or self._deadline is None or track.final_seconds is not None
             self._deliver(steps.Deliver(passed, track.opening, self._journal.folder / str(self._target), roomy))
@@ -172,16 +179,19 @@ class Schedule:
             with self._journal.editing():
                 track.final_seconds = time.monotonic() - started
 
-    def _end_of_finalists(self, waiting: Sequence[steps.Surveyed]) -> float | None:
-        """The first waiting model's part of the time that the checks leave over."""
+    def _ends(self, place: int) -> tuple[float | None, float | None]:
+        """When a model must have timed its finalists, and when it must have confirmed them."""
         if self._deadline is None:
-            return None
-        surveys = self._track.surveys.values()
+            return None, None
+        surveys, now = list(self._track.surveys.values()), time.time()
         pace = self._final_seconds() / shares.final_seconds(surveys)
-        needed = pace * (
-            shares.final_seconds(waiting) - shares.deliver_seconds(waiting) + shares.deliver_seconds(surveys)
-        )
-        return time.time() + (self._deadline - time.time() - needed) / len(waiting)
+        confirming, waiting = shares.confirm_seconds(surveys)[place:], surveys[place:]
+        left = self._deadline - now - pace * shares.deliver_seconds(surveys)
+        spare = left - pace * (shares.whole_model_seconds(waiting) + sum(confirming))
+        least = left - pace * shares.whole_model_seconds(waiting, at_worst=True)
+        finalists = max(spare, 0) / len(waiting)
+        part = confirming[0] / sum(confirming) if any(confirming) else 1
+        return now + min(finalists, least - pace * confirming[0]), now + finalists + part * (least - finalists)
 
     def _deliver(self, step: steps.Deliver) -> None:
         try:

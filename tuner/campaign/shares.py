@@ -12,6 +12,7 @@ from tuner.workload import Job, Workload
 _PASSES_PER_PROBLEM = 90
 _STEPS_OF_GENERATION, _STEPS_OF_A_PROMPT = 420, 90
 _LONG_COMPARISON_STEPS, _LONG_COMPARISON_BELOW_SECONDS = 2000, 2 / 128
+_CLOSER_LOOK_SECONDS = 4.0
 _TABLE_SECONDS = 3.0
 _TABLE_SECONDS_PER_PROBLEM = 0.3
 
@@ -38,17 +39,21 @@ def dealt(jobs: Sequence[Job], devices: int) -> list[list[Job]]:
     return hands
 
 
-def accept_seconds(survey: Surveyed, decided: Collection[Problem] = ()) -> float:
-    """Without the finalists' timing, which takes what time there is."""
-    set_up = survey.seconds / (len(survey.workload.jobs) + 2)
-    alone = sum(
-        survey.start_seconds
-        + set_up * (2 + len(batch_range.probes(job.problem.batch_max)))
-        + _PASSES_PER_PROBLEM * job.baseline.pass_seconds
-        for job in survey.workload.jobs
-        if job.problem not in decided
-    )
-    return alone + _in_the_model(survey, 0)
+def confirm_seconds(surveys: Collection[Surveyed]) -> list[float]:
+    """For each model, without the problems of those before it."""
+    seconds, decided = [], set[Problem]()
+    for survey in surveys:
+        jobs = [job for job in survey.workload.jobs if job.problem not in decided]
+        openings = sum(2 + len(batch_range.probes(job.problem.batch_max)) for job in jobs)
+        timing = _PASSES_PER_PROBLEM * sum(job.baseline.pass_seconds for job in jobs)
+        seconds.append(len(jobs) * survey.start_seconds + openings * survey.opening_seconds + timing)
+        decided.update(survey.problems)
+    return seconds
+
+
+def whole_model_seconds(surveys: Collection[Surveyed], at_worst: bool = False) -> float:
+    closer_looks = at_worst * _CLOSER_LOOK_SECONDS * sum(len(survey.workload.step_seconds) for survey in surveys)
+    return closer_looks + sum(_in_the_model(survey, 0) for survey in surveys)
 
 
 def deliver_seconds(surveys: Collection[Surveyed]) -> float:
@@ -58,15 +63,12 @@ def deliver_seconds(surveys: Collection[Surveyed]) -> float:
 
 
 def final_seconds(surveys: Collection[Surveyed]) -> float:
-    seconds, decided = deliver_seconds(surveys), set[Problem]()
-    for survey in surveys:
-        seconds += accept_seconds(survey, decided)
-        decided.update(survey.problems)
-    return seconds
+    """Without the finalists' timing, which takes what time there is."""
+    return sum(confirm_seconds(surveys)) + whole_model_seconds(surveys) + deliver_seconds(surveys)
 
 
 def _in_the_model(survey: Surveyed, more_if_fast: int) -> float:
-    seconds = 2 * survey.start_seconds + 2 * survey.seconds / (len(survey.workload.jobs) + 2)
+    seconds = 2 * survey.start_seconds + 2 * survey.opening_seconds
     for batch, step in survey.workload.step_seconds.items():
         fast = batch == 1 and step < _LONG_COMPARISON_BELOW_SECONDS
         seconds += step * ((_STEPS_OF_GENERATION if batch == 1 else _STEPS_OF_A_PROMPT) + fast * more_if_fast)

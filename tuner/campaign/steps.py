@@ -1,11 +1,12 @@
 """The pieces of a campaign's work. Each runs whole on one device, so a problem and its stock are timed on the same."""
 
 import dataclasses
+import itertools
 import platform
 import shutil
 import time
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -73,6 +74,11 @@ class Surveyed:
     def problems(self) -> list[Problem]:
         return [job.problem for job in self.workload.jobs]
 
+    @property
+    def opening_seconds(self) -> float:
+        """What it takes to set one problem up. Loading the model counts as two."""
+        return self.seconds / (len(self.workload.jobs) + 2)
+
 
 @dataclass(frozen=True)
 class Survey:
@@ -133,21 +139,29 @@ class Accept:
     settled: Mapping[str, int]
     until: float | None
     """For timing the finalists in the model."""
+    confirm_until: float | None
 
     @property
     def problems(self) -> list[Problem]:
         return self.survey.problems
 
     def __call__(self, station: Station, lab: Lab) -> dict[str, int]:
-        """How many trials each problem has, now that it is decided."""
+        """How many trials each problem has, now that it is decided. One that there was no time for is left out."""
         with station.site.ready(lab, Request.of(self.model), self.survey.workload) as ready:
             progress.say(f"Final checks of {ready.model.label}")
             found = loop.search(lab, ready.workload.jobs, loop.Limits(until=0.0))
             counts = self._counts(lab)
             new = {problem for problem in self.problems if counts[problem.key] != self.settled[problem.key]}
             found = dataclasses.replace(found, new=new)
-            rule.apply(lab, ready.workload, found, self.model.min_gain, station.monotonic(self.until))
-        return self._counts(lab)
+            until, in_time = station.monotonic(self.until), self._in_time(station.monotonic(self.confirm_until))
+            decision = rule.apply(lab, ready.workload, found, self.model.min_gain, until, in_time)
+        postponed = {problem.key for problem in decision.postponed}
+        return {key: count for key, count in self._counts(lab).items() if key not in postponed}
+
+    def _in_time(self, end: float | None) -> Callable[[int], bool] | None:
+        """The first problem, which has the largest share, is confirmed however late it is."""
+        asked, replay = itertools.count(), self.survey.start_seconds + self.survey.opening_seconds
+        return None if end is None else lambda due: not next(asked) or time.monotonic() + (due + 1) * replay < end
 
     def _counts(self, lab: Lab) -> dict[str, int]:
         return {problem.key: len(lab.database.trials(lab.target, lab.provenance, problem)) for problem in self.problems}
