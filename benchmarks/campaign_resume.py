@@ -12,14 +12,14 @@ from pathlib import Path
 
 from campaign_kills import strays, trials
 
-_MODELS = ["synth:llama3.2-3b-iq4_xs", "synth:llama2-7b-q4_0", "synth:llama3-8b-q4_k_m"]
+_MODELS = ["synth:llama2-7b-q4_0", "synth:llama3.2-3b-iq4_xs", "synth:llama3.2-1b-q8_0"]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--out", type=Path, required=True, help="a new folder")
     parser.add_argument("--bundle", type=Path)
-    parser.add_argument("--budget", type=int, default=230, help="seconds")
+    parser.add_argument("--budget", type=int, default=265, help="seconds")
     parser.add_argument("--kill-after", type=int, default=100, help="trials")
     parser.add_argument("--models", nargs="+", default=_MODELS)
     arguments = parser.parse_args()

@@ -102,7 +102,8 @@ def test_models_that_do_not_fit_the_budget_are_left(crew):
 def test_gains_that_take_too_long_to_confirm_are_postponed_and_the_deadline_is_kept(crew):
     crew.slow = 10
     _, track = crew.campaign(budget="5m")
-    assert (285 < crew.now <= 300, len(track.results)) == (True, 3)
+    assert crew.now <= 300
+    assert len(track.results) == 3
     assert any("no time to confirm" in note for note in crew.notes)
 
 

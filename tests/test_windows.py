@@ -94,7 +94,8 @@ def test_the_product_uses_nothing_that_only_posix_has():
     for file in [*paths.PACKAGE.rglob("*.py"), *paths.PACKAGE.with_name("profiler").rglob("*.py")]:
         for node in ast.walk(ast.parse(file.read_text("utf-8"))):
             if type(node) in fields and (name := getattr(node, fields[type(node)])) in POSIX_ONLY:
-                found.append(f"{file.name}:{node.lineno} {name}")
+                found.append(f"{file.name} {name}")
             if isinstance(node, ast.Constant) and re.match(r"/tmp\b", str(node.value)):
                 found.append(f"{file.name}:{node.lineno} {node.value}")
-    assert found == []
+    # Windows ignores this one, and the same call gives it a creation flag to the same effect.
+    assert found == ["process.py start_new_session"]

@@ -35,7 +35,7 @@ def apply(
     until: float | None = None,
     in_time: Callable[[int], bool] | None = None,
 ) -> Decision:
-    """Finalists are timed in the model until `until`, and confirmed while `in_time`. None serves without every check."""
+    """Finalists are timed in the model until `until`, and confirmed while `in_time`. No check is ever left out."""
     earlier = {job.problem: record for job in workload.jobs if (record := lab.current_record(job.problem))}
     settled = {p for p, record in earlier.items() if not (record.inconclusive or record.reopened)} - findings.new
     searched = [job for job in workload.jobs if findings.passed[job.problem] and job.problem not in settled]

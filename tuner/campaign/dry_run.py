@@ -16,9 +16,9 @@ from tuner.source import default
 from tuner.source.tree import Tree
 from tuner.start import Request
 
-# Rounded from campaigns on an H200 and on an x86-64 CPU. A GPU's trials wait for the compiler, a CPU's for the timing.
-_GPU_CORE_SECONDS_PER_TRIAL, _GPU_SECONDS_PER_TEST = 1.2, 45.0
-_CPU_SECONDS_PER_TRIAL, _CPU_SECONDS_PER_TEST = 0.15, 6.0
+# Rounded from campaigns on an H100 and on an x86-64 CPU. A GPU's trials wait for the compiler, a CPU's for the timing.
+_GPU_CORE_SECONDS_PER_TRIAL, _GPU_SECONDS_PER_TEST = 0.6, 45.0
+_CPU_SECONDS_PER_TRIAL, _CPU_SECONDS_PER_TEST = 0.3, 15.0
 _CPU_STEPS_PER_TEST, _CPU_WEIGHTS_PER_CORE_SECOND = 1500, 5e9
 
 

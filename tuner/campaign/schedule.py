@@ -21,7 +21,8 @@ T = TypeVar("T")
 _SPARE_SECONDS, _SPARE_SHARE = 2.0, 0.005
 _MARGIN = 1.15
 _FINALIST_SECONDS, _FINALIST_SHARE = 20.0, 0.12
-_LEAST_SEARCH_SHARE = 0.15
+# Of the time that is left, for the checks that cannot be postponed, and for a first search.
+_MOST_FIXED_SHARE, _LEAST_SEARCH_SHARE = 0.5, 0.15
 # With this many times as long as the final checks take, they are also run early.
 _ROOM_FOR_AN_EARLY_BUILD = 6
 _SLICE_SECONDS, _LEAST_SLICES = 900.0, 3
@@ -87,7 +88,9 @@ class Schedule:
         else:
             progress.say(f"{self._target}: {duration.spelled(needed)} are set aside for the final checks.")
         tests = sum(len(survey.workload.step_seconds) for survey in self._track.surveys.values())
-        return deadline - needed - min(_FINALIST_SECONDS * tests, _FINALIST_SHARE * left)
+        end = deadline - needed - min(_FINALIST_SECONDS * tests, _FINALIST_SHARE * left)
+        unsearched = self._trial_counts(self._jobs).items() <= self._track.opening.items()
+        return max(end, time.time() + _LEAST_SEARCH_SHARE * left) if unsearched else end
 
     def _try_the_untried(self) -> None:
         """However late it is, since a model without any trial would have nothing to check."""
@@ -98,8 +101,8 @@ class Schedule:
     def _survey(self, name: str) -> None:
         if self._track.surveys and self._deadline is not None:
             surveys = list(self._track.surveys.values())
-            with_this_one = _MARGIN * shares.final_seconds(surveys) * (1 + 1 / len(surveys))
-            if with_this_one > (1 - _LEAST_SEARCH_SHARE) * (self._deadline - time.time()):
+            fixed = shares.whole_model_seconds(surveys) + shares.deliver_seconds(surveys)
+            if fixed * (1 + 1 / len(surveys)) > _MOST_FIXED_SHARE * (self._deadline - time.time()):
                 progress.say(f"There is no time for {self._campaign.models[name].model}.")
                 with self._journal.editing():
                     self._track.left[name] = "There was no time for it. Give the campaign longer."
