@@ -11,7 +11,7 @@ solvers:
       prefetch: [0, 1, 2, 4]
       early_launch: [0, 1]
     in_model:
-      look_ahead: [0, 4, 8, 16, 24, 32]
+      look_ahead: [0, 4, 16]
     first:
       - {nwarps: 4, threads_per_row: 128, rows_per_thread: 2, slices: 1, unroll: 1, split_k: 1, blocks_per_cu: 0, prefetch: 1, inline_quantize: 0, early_launch: 1}
       - {nwarps: 4, threads_per_row: 64, rows_per_thread: 4, slices: 1, unroll: 1, split_k: 1, blocks_per_cu: 0, prefetch: 1, inline_quantize: 0, early_launch: 1}
@@ -34,7 +34,7 @@ solvers:
       early_launch: [0, 1]
       stages: [2, 3, 4, 6]
     in_model:
-      look_ahead: [0, 4, 8, 16, 24, 32]
+      look_ahead: [0, 4, 16]
       evict_first: [0, 1]
     constraints:
       - threads_per_row <= nwarps * warp_size

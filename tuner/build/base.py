@@ -64,6 +64,8 @@ class Recipe:
             # would do, but it ends in an empty entry, which means the current folder.
             f"-DCMAKE_INSTALL_RPATH={'@loader_path' if sys.platform == 'darwin' else '$ORIGIN'}",
             *("-DCMAKE_BUILD_WITH_INSTALL_RPATH=ON", "-DCMAKE_INSTALL_RPATH_USE_LINK_PATH=ON"),
+            # Otherwise unity sources hold the tree's path, and ccache cannot share them between trees.
+            "-DCMAKE_UNITY_BUILD_RELOCATABLE=ON",
             f"-DCMAKE_CXX_COMPILER={self.toolchain.host.program.as_posix()}",
             *self.toolchain.cmake_options,
             *portable,
