@@ -82,7 +82,7 @@ def page_of(results, remarks=()):
 
 def test_the_figures_of_a_problem():
     vector, matrix = (found for [found] in findings.by_test(runs.parsed(full(), "")).values())
-    assert [vector.share_of_limit(us) for us in (12, 6)] == pytest.approx([0.32, 0.8])
+    assert [vector.share_of_limit(us) for us in (10, 4)] == pytest.approx([0.32, 0.8])
     assert (vector.teraflops, matrix.teraflops) == (None, pytest.approx(171.8, abs=0.1))
     # The wrong config was the fastest, and counts nowhere.
     assert vector.progress == [1, 1, 1.5, 1.5, 2, 2, 2]

@@ -32,11 +32,10 @@ class Finding:
         return self.tuned.stock_us / self.tuned.tuned_us
 
     def share_of_limit(self, time_us: float) -> float | None:
-        """The time that reading the weights takes, over the problem's own."""
-        own_us = time_us - self.tuned.neighbour_us
-        if not (self.bandwidth and self.tuned.weight_bytes) or own_us <= 0:
+        """The time that reading the weights takes, over the problem's. A kernel can read while its neighbour runs."""
+        if not (self.bandwidth and self.tuned.weight_bytes) or time_us <= 0:
             return None
-        return self.tuned.weight_bytes / self.bandwidth * 1e6 / own_us
+        return self.tuned.weight_bytes / self.bandwidth * 1e6 / time_us
 
     @property
     def teraflops(self) -> float | None:
