@@ -47,13 +47,14 @@ def main() -> None:
     parser.add_argument("--trials", type=int, default=40, help="for each problem")
     parser.add_argument("--longest", type=float, default=10, help="the most seconds before a kill")
     parser.add_argument("--models", nargs="+", default=["synth:tiny", "synth:tiny-moe"])
+    parser.add_argument("--min-gain", type=float, default=5, help="a gain that none reaches shortens the checks")
     arguments = parser.parse_args()
     moments = random.Random(arguments.seed)
 
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch).resolve()
         settings = {"models": arguments.models, "arch": "cpu", "batch": 1, "trials": arguments.trials}
-        (folder / "kills.yaml").write_text(json.dumps(settings))
+        (folder / "kills.yaml").write_text(json.dumps(settings | {"min_gain": arguments.min_gain}))
         command = [sys.executable, "-m", "tuner", "campaign", "kills.yaml", "--db", "tuning.db", "--json"]
         seen: _Trials = {}
         kills: list[dict[str, object]] = []

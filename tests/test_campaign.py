@@ -26,9 +26,11 @@ from tuner.reports import saved
 @linux_only
 def test_a_campaign_is_watched_stopped_and_resumed_and_a_bad_model_stops_no_other(cli, tiny, tmp_path, monkeypatch):
     Path("cut.gguf").write_bytes(tiny.read_bytes()[:200])
-    models = ["cut.gguf", str(tiny), "synth:tiny"]
+    # Only one problem has configs, which keeps the search and the checks short.
+    space = {"solvers": {"rows": {"constraints": ["rows == 256", "tile_k == 0", "tile_columns == 1"]}}}
+    settings = {"models": ["cut.gguf", str(tiny), "synth:tiny"], "budget": "90m", "space": space}
     monkeypatch.setenv("LD_PRELOAD", str(faulty.preloadable("slow-stock", tmp_path)))
-    command = [*cli.command, "campaign", write(models=models, budget="90m")]
+    command = [*cli.command, "campaign", write(**settings)]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as tuner:
         while tuner.poll() is None and query("SELECT count(*) FROM trials") < [(2,)]:
             time.sleep(0.1)
@@ -47,7 +49,7 @@ def test_a_campaign_is_watched_stopped_and_resumed_and_a_bad_model_stops_no_othe
     assert max(problem["best_ratio"] for problem in target["problems"]) > 1
     assert "interrupted" in cli("status", "night.yaml").stdout
 
-    ended = cli("campaign", write(models=models, budget="90m", trials=2), "--json")
+    ended = cli("campaign", write(**settings, trials=2), "--json")
     result = json.loads(ended.stdout)
     [target] = result["targets"]
     bad, first, second = target["models"]
@@ -72,6 +74,7 @@ def test_a_campaign_is_watched_stopped_and_resumed_and_a_bad_model_stops_no_othe
 def test_killed_at_random_moments_it_repeats_no_trial_and_leaves_no_process():
     script = paths.PACKAGE.parent / "benchmarks" / "campaign_kills.py"
     arguments = ["--kills", "3", "--seed", "5", "--trials", "4", "--longest", "8", "--models", "synth:tiny"]
+    arguments += ["--min-gain", "1000"]
     ran = subprocess.run([sys.executable, script, *arguments], capture_output=True, text=True, timeout=900)
     assert ran.returncode == 0, ran.stdout + ran.stderr
     assert min(json.loads(ran.stdout)["trials_by_problem"]) >= 4
