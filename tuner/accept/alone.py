@@ -33,7 +33,7 @@ def decide(
     waiting = {job.problem: list(ranking.get(job.problem, ()))[:_TRIES] for job in jobs}
     with progress.task("Confirming the gains") as update:
         while turn := {problem: finalists.pop(0) for problem, finalists in waiting.items() if finalists}:
-            faster = {}
+            faster: dict[Problem, Record] = {}
             for problem, finalist in turn.items():
                 if in_time and not in_time(len(faster)):
                     del records[problem]
