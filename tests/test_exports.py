@@ -2,6 +2,7 @@
 
 import bz2
 import csv
+import dataclasses
 import gzip
 import json
 import random
@@ -11,12 +12,14 @@ import pytest
 import stored
 from stored import H100, PROMPT, TOKEN
 
+from profiler.comparison import Ratio
 from tuner import database
+from tuner.accept.gain import Gain
 from tuner.curate import merge, transfer
 from tuner.curate.selection import Selection
 from tuner.database import shipped
 from tuner.errors import InputError
-from tuner.exports import files, miopen, pair
+from tuner.exports import files, miopen, pair, validity
 from tuner.records import Replay
 from tuner.solvers import MMVQ
 
@@ -242,9 +245,14 @@ def test_an_export_into_the_package_becomes_the_system_layer(monkeypatch):
         assert stored.content(db.records()) == stored.content([stored.record()])
 
 
+def test_a_record_from_disturbed_timings_travels_with_its_flag():
+    evidence = Gain(Ratio(1.2, 1.1, 1.3), 0.01, 10.0, disturbed=True).evidence
+    record = stored.record()
+    flagged = dataclasses.replace(record, entries=(dataclasses.replace(record.best, evidence=evidence), record.stock))
+    assert validity.record(flagged).best.evidence == {"noise_floor": 0.01, "disturbed": True}
+
+
 def test_the_shipped_records_are_valid_and_were_measured():
-    if not SHIPPED.exists():
-        pytest.skip("no records ship")
     found = transfer.load(SHIPPED)
-    assert found.faults == []
+    assert found.records and found.faults == []
     assert all(record.best.evidence["ci"][0] > 1 for record in found.records if record.tuned)

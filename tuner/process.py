@@ -59,7 +59,9 @@ class Pool(ThreadPoolExecutor):
 
 
 def usable_cores() -> int:
-    cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+    cores = os.cpu_count() or 1
+    if sys.platform == "linux":
+        cores = len(os.sched_getaffinity(0))
     return max(cores // _sharing_cores, 1)
 
 

@@ -23,6 +23,8 @@ _PLAY_OFF_ROUNDS = 4
 _SWEEPS = 2
 _STEPS = 9
 _SECONDS = 20
+# Variants are compiled before they can be timed, so with less time left they would only be late.
+_SECONDS_FOR_VARIANTS = 20
 
 
 @dataclass(frozen=True)
@@ -59,8 +61,8 @@ def rank(
         lab.decide(problem, f"{best.loadable.name} takes the lead", f"the model is {gain:.1%} faster with it")
         return [best, *(finalist for finalist in ranking[problem] if finalist is not best)]
 
-    def in_time() -> bool:
-        return until is None or time.monotonic() < until
+    def in_time(seconds: float = 0) -> bool:
+        return until is None or time.monotonic() + seconds < until
 
     def sweep(title: str, entrants: Mapping[Problem, Sequence[Finalist]]) -> bool:
         with progress.task(f"Timing {title} in the model ({test_name(stepper.batch)})") as update:
@@ -73,7 +75,8 @@ def rank(
         return in_time()
 
     if sweep("the finalists", {problem: ranking[problem][1:] for problem in contested}):
-        varied = _finalists(lab, variants.tried(lab, [ranking[problem][0].trial for problem in contested], counts))
+        leaders = [ranking[problem][0].trial for problem in contested if in_time(_SECONDS_FOR_VARIANTS)]
+        varied = _finalists(lab, variants.tried(lab, leaders, counts))
         for problem, more in varied.items():
             ranking[problem] += more
         if not varied or sweep("the leaders' variants", varied):

@@ -25,12 +25,12 @@ class Gain:
     noise_floor: float
     """How far stock read from itself in the same rounds."""
     stock_us: float
-    disturbed: str = ""
-    """By what, if taking the times again did not help."""
+    disturbed: bool = False
+    """Taking the times again did not help."""
 
     @property
     def evidence(self) -> dict[str, object]:
-        return {"noise_floor": self.noise_floor} | ({"disturbed": self.disturbed} if self.disturbed else {})
+        return {"noise_floor": self.noise_floor} | ({"disturbed": True} if self.disturbed else {})
 
     def passes(self, min_gain: float) -> bool:
         return self.ratio.value >= 1 + min_gain and self.ratio.low > 1 and self.ratio.value > 1 + self.noise_floor
@@ -64,4 +64,4 @@ def _once(lab: Lab, problem: Problem, kernel: Loadable | None) -> Gain:
         lambda: lab.worker.call(timeout, Bench.time_in_turn, problem, [None, None, kernel], _ROUNDS)
     )
     noise = speed_up(stock, stock_again, _NOISE_CONFIDENCE).reach
-    return Gain(speed_up(stock, own, _CONFIDENCE), noise, statistics.median(stock), disturbed)
+    return Gain(speed_up(stock, own, _CONFIDENCE), noise, statistics.median(stock), bool(disturbed))
