@@ -1,5 +1,7 @@
 """A broken kernel costs one trial, and is never accepted."""
 
+import dataclasses
+
 import faulty
 import labs
 import pytest
@@ -74,6 +76,7 @@ def test_a_kernel_that_leans_on_an_earlier_one_fails_alone(tmp_path, monkeypatch
         # In one library, as neighbours in a batch are.
         monkeypatch.setenv("TUNER_CACHE", str(tmp_path / "cache"))
         monkeypatch.setattr("tuner.process.usable_cores", lambda: 1)
+        lab.builder = dataclasses.replace(lab.builder)
         _, loadable = lab.loadables([right, leaning])
         trials = [labs.trial(lab, job.problem, kernel) for kernel in (right, leaning)]
         assert [trial.result.outcome for trial in trials] == [Outcome.OK, Outcome.OK]

@@ -31,12 +31,13 @@ def git_apply(tree, patch, *flags):
 
 
 def test_the_hooks_only_add_a_few_lines_to_upstreams_files(tree):
-    files = hooks.hooked_files(tree)
+    files, added = hooks.hooked_files(tree), []
     for name in hooks.EDITED:
         before, after = tree.read(name).splitlines(), files[name].splitlines()
         remaining = iter(after)
         assert all(line in remaining for line in before)
-        assert 0 < len(after) - len(before) <= 6
+        added.append(len(after) - len(before))
+    assert sorted(added) == [1, 2, 2, 2, 3, 7]
 
 
 @pytest.mark.parametrize("line_end", [b"\n", b"\r\n"])

@@ -8,6 +8,7 @@ import faulty
 import labs
 import pytest
 
+from profiler.comparison import Ratio
 from tuner import start
 from tuner.accept import finalists, rule, together
 from tuner.evidence import Evidence
@@ -62,10 +63,12 @@ def test_a_rate_above_the_memorys_peak_is_flagged(run):
     record = Record(run.lab.target, job.problem, (Entry(STOCK, (), job.baseline.verdict.time_us),), run.lab.provenance)
     rate = job.baseline.weight_bytes / record.best.time_us * 1e6
 
+    speed = together.EndToEnd("tg128", 1, 1, Ratio(1, 0.9, 1.1))
+
     def warnings(peak):
         lab = dataclasses.replace(run.lab, device=dataclasses.replace(run.lab.device, peak_bytes_per_second=peak))
         evidence = Evidence(None, {job.problem: []}, {})
-        parts = Counter(), rule.Decision([record], []), {}, together.Logits(0, 1), [], run.base.bin, evidence
+        parts = Counter(), rule.Decision([record], []), {}, together.Logits(0, 1), [speed], run.base.bin, evidence
         return Result(dataclasses.replace(run, lab=lab), *parts).to_json()["warnings"]
 
     assert warnings(rate * 1.1) == []

@@ -21,14 +21,14 @@ def test_each_kernel_has_its_resources_and_nothing_has_a_time(cli, request, caps
     result = cli.json("plan", "--arch", arch, "--model", "synth:llama2-7b-q4_0", "--batch", 1, "--compile")
     kernels = result["kernels"]
     assert {kernel["problem"] for kernel in kernels} == {problem["key"] for problem in result["problems"]}
-    assert len(kernels) == 8 * len(result["problems"])
+    assert len(kernels) == 8 * sum(len(problem["solvers"]) for problem in result["problems"])
     assert kernels[0]["config"] in space.built_in()[arch].solvers["mmvq"].first
     for kernel in kernels:
         assert kernel["registers"] > 0
         assert 1 <= kernel["waves_per_simd"] <= 16
         assert bool(kernel["pruned"]) == (kernel["scratch_bytes"] > 0 or kernel["resident_blocks"] == 0)
     quantizing = [kernel for kernel in kernels if kernel["config"]["inline_quantize"]]
-    assert min(kernel["shared_bytes"] * kernel["config"]["split_k"] for kernel in quantizing) >= 4096 // 32 * 36
+    assert min(kernel["shared_bytes"] * kernel["config"].get("split_k", 1) for kernel in quantizing) >= 4096 // 32 * 36
     assert [name for name in names(result) if re.search(r"time|_[mun]?s$|speed|ratio|gain|second", name)] == []
 
     text.plan(result)

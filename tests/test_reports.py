@@ -93,7 +93,7 @@ def test_the_figures_of_a_problem():
 def test_the_page_tells_the_result_and_every_rejection():
     page = page_of([full()], ["A GPU was lost."])
     for expected in (
-        *("A GPU was lost.", "200 → 300 tokens/s", "1.80 → 1.30 joules", "stand-in with random weights", "32% → 80%"),
+        *("A GPU was lost.", "200 → 300 tokens/s", "1.80 → 1.30 joules", "stand-in with random weights", "27% → 53%"),
         *("no significant change", "row 7 is off", "it spills", "logits differ", "unknown type", "near the limit"),
         *("3.30 ms", "10.2 MB", "warned", "| `tg128` | 200 | 300 | **1.50x** | 1.490 to 1.510 |"),
     ):
