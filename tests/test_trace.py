@@ -9,7 +9,6 @@ import shutil
 import signal
 import subprocess
 import sys
-from functools import partial
 from pathlib import Path
 
 import doubles
@@ -127,9 +126,7 @@ def test_a_crash_keeps_what_was_written_and_says_so(cli, program):
 
 def test_ctrl_c_stops_a_server_and_leaves_a_whole_trace(cli, program):
     command = [*cli.command, "trace", "--own-tracer", "-o", OUTPUT, program, "each", "serve"]
-    # A shell's background jobs inherit an ignored SIGINT.
-    heed = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, start_new_session=True, preexec_fn=heed) as tuner:
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, start_new_session=True) as tuner:
         assert tuner.stdout.readline() == "listening\n"
         os.killpg(tuner.pid, signal.SIGINT)
         assert "7 dispatches" in tuner.communicate(timeout=60)[0]

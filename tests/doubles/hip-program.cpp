@@ -63,10 +63,14 @@ bool step(const char * name) {
     } else if (is("pause")) {
         usleep(700000);
     } else if (is("serve")) {
-        signal(SIGINT, [](int) {});
+        // The signal may come before the wait begins, or go to another thread.
+        static volatile sig_atomic_t stopped = 0;
+        signal(SIGINT, [](int) { stopped = 1; });
         puts("listening");
         fflush(stdout);
-        pause();
+        while (!stopped) {
+            usleep(10000);
+        }
 #endif
     } else if (is("crash")) {
         _Exit(3);
