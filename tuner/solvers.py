@@ -20,6 +20,7 @@ def config_text(config: Config) -> str:
     return ",".join(map(_parameter_text, config))
 
 
+@lru_cache
 def parse_config(text: str) -> Config:
     return tuple(map(_parameter, filter(None, text.split(","))))
 
