@@ -10,7 +10,7 @@ import statistics
 import sys
 from pathlib import Path
 
-from end_to_end import in_turn
+from end_to_end import in_turn, ratio_text
 
 from tuner.model import standins
 from tuner.upstream.speeds import RESOLUTION
@@ -38,11 +38,9 @@ def main() -> int:
         )
         for test, before in speeds["before"].items():
             after = speeds["after"][test]
-            ratios = [new / old for new, old in zip(after, before, strict=True)]
-            gains[stand_in, test] = statistics.median(ratios)
+            gains[stand_in, test] = statistics.median(new / old for new, old in zip(after, before, strict=True))
             rates = f"{statistics.median(before):,.0f} | {statistics.median(after):,.0f}"
-            ratio = f"{gains[stand_in, test]:.3f}x ({min(ratios):.3f} to {max(ratios):.3f})"
-            print(f"| {stand_in} | {test} | {rates} | {ratio} |", flush=True)
+            print(f"| {stand_in} | {test} | {rates} | {ratio_text(after, before)} |", flush=True)
     return int(gains.get((options.stand_ins[0], "tg128"), 0) < BY_HAND or min(gains.values()) < 1 - RESOLUTION)
 
 
