@@ -17,6 +17,8 @@ from tuner.problem import Problem, Target
 from tuner.records import Entry, Outcome, Provenance, Record
 from tuner.worker import verify
 
+pytestmark = pytest.mark.timed
+
 
 @pytest.mark.skipif(sys.platform != "linux", reason="stock is slowed through LD_PRELOAD")
 def test_a_mixture_tunes_generation_and_a_prompt(cli, tmp_path):

@@ -12,6 +12,7 @@ from tuner.accept.finalists import Finalist
 from tuner.records import Outcome
 from tuner.search import loop
 
+pytestmark = pytest.mark.timed
 EXPECTED = {
     "wrong_mapping": (Outcome.WRONG, "outputs are off"),
     "skips_a_block": (Outcome.WRONG, "outputs are off"),

@@ -23,6 +23,8 @@ from tuner.records import Outcome
 distributed = pytest.importorskip("distributed")
 from tuner.campaign import cluster, link, remote  # noqa: E402
 
+pytestmark = pytest.mark.timed
+
 TRIALS = 2
 
 

@@ -32,6 +32,7 @@ from tuner.worker.bench import Baseline, Bench
 from tuner.worker.supervisor import Setup
 from tuner.workload import Job
 
+pytestmark = pytest.mark.timed
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="the hooks are altered through LD_PRELOAD")
 WATTS = 120
 

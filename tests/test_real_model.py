@@ -19,7 +19,7 @@ from tuner.accept import together
 from tuner.search import loop
 
 MODEL = os.environ.get("TUNER_TEST_MODEL")
-pytestmark = pytest.mark.skipif(not MODEL, reason="TUNER_TEST_MODEL names no GGUF")
+pytestmark = [pytest.mark.timed, pytest.mark.skipif(not MODEL, reason="TUNER_TEST_MODEL names no GGUF")]
 
 
 def test_logits_agree_with_verified_configs_whatever_their_gain(tmp_path):

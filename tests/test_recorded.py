@@ -20,6 +20,7 @@ from tuner.search import loop
 from tuner.solvers import MMVQ, ROWS, STOCK
 
 pytestmark = [
+    pytest.mark.timed,
     pytest.mark.skipif(sys.platform != "linux", reason="stock is slowed through LD_PRELOAD"),
     pytest.mark.usefixtures("nothing_shipped"),
 ]

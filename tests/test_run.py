@@ -25,6 +25,8 @@ from tuner.reports import text
 from tuner.run import run
 from tuner.source import hooks
 
+pytestmark = pytest.mark.timed
+
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="stock is altered through LD_PRELOAD")
 
 

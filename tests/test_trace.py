@@ -196,6 +196,7 @@ def test_the_cuda_tracer_builds_and_exports_what_the_driver_calls(cuda_toolchain
     assert {"InitializeInjection", "tuner_trace_start", "tuner_trace_flush"} <= set(symbols)
 
 
+@pytest.mark.timed
 @labs.needs_gpu
 def test_on_a_gpu_a_run_has_launches_and_a_breakdown(cli, tmp_path):
     bundle = ["--bundle", labs.GPU_BUNDLE] * bool(labs.GPU_BUNDLE)

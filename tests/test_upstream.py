@@ -23,7 +23,7 @@ from tuner.search.space import SolverSpace
 from tuner.upstream import architectures, builds, compare, markdown, run, space, speeds, spread
 from tuner.upstream.table import Table
 
-pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="it needs LD_PRELOAD")
+pytestmark = [pytest.mark.timed, pytest.mark.skipif(sys.platform != "linux", reason="it needs LD_PRELOAD")]
 
 MATMUL = "ggml/src/ggml-cpu/ggml-cpu.c"
 NARROW = Problem("", 128, 256)

@@ -26,6 +26,7 @@ from tuner.source import default, hooks
 from tuner.source.tree import Tree
 
 pytestmark = [
+    pytest.mark.timed,
     pytest.mark.skipif(not os.environ.get("TUNER_TEST_VERSIONS"), reason="slow: set TUNER_TEST_VERSIONS=1"),
     pytest.mark.usefixtures("nothing_shipped"),
 ]

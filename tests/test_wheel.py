@@ -10,6 +10,8 @@ from pathlib import Path
 
 import pytest
 
+pytestmark = pytest.mark.timed
+
 CHECKOUT = Path(__file__).parent.parent
 
 
