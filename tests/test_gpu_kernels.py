@@ -15,7 +15,7 @@ from tuner.solvers import MMVQ, STAGED
 from tuner.worker.bench import Bench
 from tuner.worker.supervisor import Worker
 
-pytestmark = labs.needs_gpu
+pytestmark = [pytest.mark.timed, labs.needs_gpu]
 
 NAMES = tuple(MMVQ.domain)
 # Between them, these take every branch of the kernel.
@@ -137,7 +137,8 @@ def test_the_sanitizer_is_clean_on_exact_buffers(lab, tmp_path):
     problems.append(Problem("q4_K", 4097, 512, glu="SWIGLU", operands=("gate", "bias", "gate_bias")))
     pairs = cases(lab, problems)
     if STAGED.name in lab.space.solvers:
-        pairs += cases(lab, [Problem("q4_K", rows, 512) for rows in (4097, 51865)], STAGED)
+        staged = [Problem("q4_K", 4097, 512), Problem("q4_K", 51865, 512), Problem("q6_K", 4097, 2048)]
+        pairs += cases(lab, staged, STAGED)
     outcomes, report = checked(lab, tmp_path, pairs)
     assert (outcomes, "ERROR SUMMARY: 0 errors" in report) == ({Outcome.OK}, True), report
 
