@@ -26,6 +26,8 @@ class Limits:
     """Per unit."""
     block_shared_kb: int
     """The most that a block gets without opting in."""
+    shared_opt_in: bool = False
+    """A kernel may opt in to all that a unit has."""
     shared_granule: int = 1
     reserved_shared_bytes: int = 0
     """What the driver adds to each block."""

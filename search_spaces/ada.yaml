@@ -2,4 +2,4 @@ extends: turing
 architectures:
   sm_89:
     warp_size: 32
-    limits: {waves: 12, registers: 512, register_granule: 8, blocks: 24, shared_kb: 100, block_shared_kb: 48, shared_granule: 128, reserved_shared_bytes: 1024}
+    limits: {waves: 12, registers: 512, register_granule: 8, blocks: 24, shared_kb: 100, block_shared_kb: 48, shared_opt_in: true, shared_granule: 128, reserved_shared_bytes: 1024}

@@ -2,7 +2,7 @@ extends: turing
 architectures:
   sm_90:
     warp_size: 32
-    limits: {waves: 16, registers: 512, register_granule: 8, blocks: 32, shared_kb: 228, block_shared_kb: 48, shared_granule: 128, reserved_shared_bytes: 1024}
+    limits: {waves: 16, registers: 512, register_granule: 8, blocks: 32, shared_kb: 228, block_shared_kb: 48, shared_opt_in: true, shared_granule: 128, reserved_shared_bytes: 1024}
 solvers:
   mmvq:
     trials: 130

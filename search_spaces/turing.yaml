@@ -2,7 +2,7 @@ backend: cuda
 architectures:
   sm_75:
     warp_size: 32
-    limits: {waves: 8, registers: 512, register_granule: 8, blocks: 16, shared_kb: 64, block_shared_kb: 48, shared_granule: 256}
+    limits: {waves: 8, registers: 512, register_granule: 8, blocks: 16, shared_kb: 64, block_shared_kb: 48, shared_opt_in: true, shared_granule: 256}
 solvers:
   mmvq:
     trials: 200

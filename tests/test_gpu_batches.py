@@ -12,7 +12,7 @@ from tuner.run import run
 from tuner.solvers import BLAS, FAMILY, MMQ, MMVQ
 from tuner.worker.bench import Bench
 
-pytestmark = labs.needs_gpu
+pytestmark = [pytest.mark.timed, labs.needs_gpu]
 
 
 def config(solver, *values):
@@ -21,6 +21,8 @@ def config(solver, *values):
 
 VECTORS = [config(MMVQ, 4, 64, 2, 1, 1, 1, 0, 1, 0, 1), config(MMVQ, 8, 32, 1, 2, 2, 1, 2, 1, 1, 0)]
 TILED, STREAMED, FUSED = (config(MMQ, *v) for v in [(8, 128, 64, 1, 0, 0), (4, 64, 32, 2, 2, 0), (4, 64, 32, 2, 0, 1)])
+# Over the 48 KiB of shared memory that a block gets without opting in.
+WIDE = config(MMQ, 8, 128, 128, 1, 0, 0)
 IN_CHUNKS = config(BLAS, 1)
 
 
@@ -65,7 +67,7 @@ def test_mmq_is_right_with_and_without_stream_k(lab):
         experts("q4_K", 256, 768, 77),
         experts("q4_K", 256, 768, 77, operands=("expert_inputs",)),
     ]
-    assert not faults(lab, problems, [TILED, STREAMED])
+    assert not faults(lab, problems, [TILED, STREAMED, WIDE])
 
 
 def test_a_gated_batch_is_right_fused_or_as_a_sequence(lab):

@@ -14,7 +14,7 @@ from tuner.build import fitness
 from tuner.errors import InputError
 from tuner.problem import Problem
 from tuner.search import space
-from tuner.solvers import MMVQ
+from tuner.solvers import MMQ, MMVQ
 
 
 def architectures(backend):
@@ -114,6 +114,20 @@ def test_what_spills_or_cannot_launch_is_pruned(arch, config, reported, words):
     problem = Problem("q4_K", 4096, 65536)
     kernel = MMVQ.kernel(problem, MMVQ.config(FIRST | config))
     assert words in fitness.assess(kernel, reported, problem, (AMD | NVIDIA)[arch])[1]
+
+
+@pytest.mark.parametrize(
+    ("arch", "most_kb"), [("sm_75", 64), ("sm_86", 99), ("sm_90", 227), ("gfx1201", 64), ("gfx942", 64)]
+)
+def test_mmq_gets_all_the_shared_memory_that_a_block_may_ask_for(arch, most_kb):
+    problem = Problem("q4_K", 4096, 4096).at(512)
+    kernel = MMQ.kernel(problem, MMQ.config(space.built_in()["turing"].solvers["mmq"].first[0]))
+
+    def unfit(shared_bytes):
+        return fitness.assess(kernel, Resources(128, shared_bytes, 0), problem, (AMD | NVIDIA)[arch])[1]
+
+    assert unfit(most_kb * 1024) is None
+    assert "does not fit" in unfit(most_kb * 1024 + 1)
 
 
 def test_splitting_k_divides_the_dynamic_shared_memory_in_whole_blocks():

@@ -5,6 +5,10 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
 from pathlib import Path
+from typing import TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
 
 from tuner import paths
 from tuner.problem import Problem
@@ -14,6 +18,8 @@ STOCK = "stock"
 
 Config = tuple[tuple[str, int], ...]
 """Every parameter of one solver, in the solver's order."""
+
+Values = TypeVar("Values", int, NDArray[np.int64])
 
 
 def config_text(config: Config) -> str:
@@ -139,6 +145,12 @@ MMVQ = Solver(
     },
     extras={"look_ahead": range(257)},
 )
+
+
+def mmvq_tile_rows(config: Mapping[str, Values], warp_size: int) -> Values:
+    """The rows that one block sums at a time, for one config or for columns of them."""
+    return config["nwarps"] * warp_size // config["threads_per_row"] * config["rows_per_thread"]
+
 
 STAGED = replace(
     MMVQ,

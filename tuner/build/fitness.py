@@ -8,7 +8,7 @@ from profiler.resources import Resources
 from tuner.model import sizes
 from tuner.problem import Problem
 from tuner.search.space import Architecture
-from tuner.solvers import MMQ, MMVQ, STAGED, Kernel
+from tuner.solvers import MMQ, MMVQ, STAGED, Kernel, mmvq_tile_rows
 
 # A q8_1 block.
 _INPUT_BLOCK_VALUES, _INPUT_BLOCK_BYTES = 32, 36
@@ -31,8 +31,7 @@ def assess(
         return needs, f"it cannot launch: {threads} threads are more than a block can have"
     if not limits:
         return needs, unfit
-    if kernel.solver is STAGED:
-        # It opts in to all that a unit has.
+    if kernel.solver in (STAGED, MMQ) and limits.shared_opt_in:
         limits = dataclasses.replace(limits, block_shared_kb=limits.shared_kb)
     needs = dataclasses.replace(
         needs,
@@ -49,6 +48,7 @@ def _dynamic_shared_bytes(kernel: Kernel, problem: Problem, warp_size: int) -> i
     """What the launch asks for, which no compiler sees. It mirrors dynamic_bytes in tuner-mmvq.cuh."""
     config, block = dict(kernel.config), sizes.block_values(problem)
     values = math.ceil(problem.k / block / config.get("split_k", 1)) * block * (kernel.trait("columns") or 1)
-    tile_rows = config["nwarps"] * warp_size // config["threads_per_row"] * config["rows_per_thread"]
-    stages = config.get("stages", 0) * (1 + problem.gated) * tile_rows * sizes.row_bytes(problem)
+    stages = (
+        config.get("stages", 0) * (1 + problem.gated) * mmvq_tile_rows(config, warp_size) * sizes.row_bytes(problem)
+    )
     return stages + config["inline_quantize"] * values // _INPUT_BLOCK_VALUES * _INPUT_BLOCK_BYTES

@@ -11,7 +11,7 @@ from tuner.lab import Lab
 from tuner.problem import Problem
 from tuner.records import Trial
 from tuner.search.line import Line
-from tuner.solvers import STOCK
+from tuner.solvers import STOCK, mmvq_tile_rows
 
 _NEAR_THE_LIMIT = 0.9
 _TRIALS_AT_THE_LIMIT = 24
@@ -71,7 +71,6 @@ def _units_filled(
         tiles = np.ceil(problem.rows / configs["tile_rows"]) * np.ceil(problem.slots / configs["tile_columns"])
         workgroups = np.where(configs["stream_k"] > 0, units, tiles)
     else:
-        tile_rows = configs["nwarps"] * warp_size / configs["threads_per_row"] * configs["rows_per_thread"]
         copies = configs.get("split_k", 1) * (problem.slots if problem.experts else 1)
-        workgroups = np.ceil(problem.rows / tile_rows) * copies
+        workgroups = np.ceil(problem.rows / mmvq_tile_rows(configs, warp_size)) * copies
     return np.asarray(np.minimum(workgroups, units), np.float64)
