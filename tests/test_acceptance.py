@@ -1,5 +1,7 @@
 """The parts of the acceptance rule that need no device: the reference, the statistics and the bisection."""
 
+import time
+
 import numpy as np
 import pytest
 
@@ -115,7 +117,33 @@ class NoisyModel:
         return self.rng.lognormal(0, 0.08, (2, rounds)) * [[1], [1 + self.loss]]
 
 
-@pytest.mark.parametrize(("loss", "least", "most"), [(0.08, 95, 100), (0, 0, 3)])
+@pytest.mark.parametrize(("loss", "least", "most"), [(0.08, 95, 100), (0.03, 85, 100), (0, 0, 3)])
 def test_a_small_loss_in_a_quick_model_is_seen_through_noise(loss, least, most):
     model = NoisyModel(loss)
     assert least <= sum(together.fault(model, None, {}) is not None for _ in range(100)) <= most
+
+
+@pytest.mark.parametrize(("loss", "least", "most"), [(0.03, 95, 100), (-0.04, 0, 3)])
+def test_a_part_of_a_failed_table_must_not_read_slower(loss, least, most):
+    model = NoisyModel(loss)
+    assert least <= sum(together.fault(model, None, {}, suspect=True) is not None for _ in range(100)) <= most
+
+
+@pytest.mark.parametrize(("loss", "withdrawn"), [(0.1, True), (-0.1, False)])
+def test_without_time_for_more_rounds_the_first_few_decide(loss, withdrawn):
+    model, asked = NoisyModel(0), []
+
+    def one_round_dissents(tables, steps, rounds):
+        asked.append(rounds)
+        return [[1.0] * rounds, [1 - loss] + [1 + loss] * (rounds - 1)]
+
+    model.time_in_turn = one_round_dissents
+    assert (together.fault(model, None, {}, until=time.monotonic()) is not None, asked) == (withdrawn, [9])
+
+
+def test_the_reported_rates_agree_with_their_ratio_when_the_machine_drifts():
+    model = NoisyModel(0)
+    # The machine gets quicker within the fifth round, and the tuned build is 2% slower throughout.
+    model.time_in_turn = lambda *_: [[2.0] * 5 + [1.0] * 4, [2.04] * 4 + [1.02] * 5]
+    speed = together.speed(model, None)
+    assert speed.tuned / speed.stock == pytest.approx(speed.ratio.value) == pytest.approx(1 / 1.02)

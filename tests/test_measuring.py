@@ -21,6 +21,8 @@ from tuner.solvers import ROWS, STOCK
 from tuner.worker import rig
 from tuner.worker.bench import Bench
 
+pytestmark = pytest.mark.timed
+
 
 @pytest.fixture(scope="module")
 def run(tmp_path_factory):
@@ -73,6 +75,19 @@ def test_a_rate_above_the_memorys_peak_is_flagged(run):
 
     assert warnings(rate * 1.1) == []
     assert ["faster than the memory" in warning for warning in warnings(rate / 1.6)] == [True]
+
+
+def test_a_slower_reading_is_a_warning_unless_both_builds_are_stock(run):
+    [job] = run.workload.jobs
+    kernel = faulty.DAWDLING.kernel(job.problem, {"milliseconds": 4})
+    speed = together.EndToEnd("tg128", 100, 97, Ratio(0.97, 0.95, 0.99))
+
+    def warnings(table):
+        parts = rule.Decision([], []), table, together.Logits(0, 1), [speed], run.base.bin
+        return Result(run, Counter(), *parts, Evidence(None, {job.problem: []}, {})).to_json()["warnings"]
+
+    assert ["measured slower" in warning for warning in warnings({job.problem: kernel})] == [True]
+    assert warnings({}) == []
 
 
 def test_a_trial_fails_if_another_kernel_is_the_one_that_ran(run):

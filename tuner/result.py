@@ -92,7 +92,7 @@ class Result:
                 *self.run.lab.observer.warnings,
                 *self._impossible_rates(records),
                 *_too_noisy(records),
-                *_slower(self.speeds),
+                *_slower(self.speeds if self.kernels else ()),
             ],
         }
 
@@ -112,14 +112,13 @@ class Result:
         program = shutil.which(name, path=self.binaries)
         if self.run.model.toy or not program:
             return "tuner run --model YOUR_MODEL.gguf"
-        flags = [] if self.run.model.stand_in else [*self.run.workload.served.placement.flags]
+        backend, placed = self.run.lab.builder.backend, self.run.workload.served.placement
+        flags = [] if self.run.model.stand_in else [*placed.flags]
         # On the CPU a record holds for one thread count.
-        if self.run.lab.target.backend == "cpu" and (
-            self.run.model.stand_in or not self.run.workload.served.placement.threads
-        ):
+        if backend.on_host and (self.run.model.stand_in or not placed.threads):
             flags += ["-t", str(self.run.lab.target.compute_units)]
         # Left alone, llama.cpp would spread the model over every GPU.
-        pin = self.run.lab.device.pin if len(self.run.lab.builder.backend.devices()) > 1 else {}
+        pin = self.run.lab.device.pin if len(backend.devices()) > 1 else {}
         return process.quoted([program, "-m", self.run.model.file().path, *flags], pin)
 
 

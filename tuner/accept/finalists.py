@@ -20,9 +20,9 @@ from tuner.workload import test_name
 _MAX_FINALISTS = 16
 _CHALLENGERS = 3
 _PLAY_OFF_ROUNDS = 4
-_SWEEPS = 2
 _STEPS = 9
-_SECONDS = 20
+# For one sweep over all problems' finalists.
+_SWEEP_SECONDS = 10
 # Variants are compiled before they can be timed, so with less time left they would only be late.
 _SECONDS_FOR_VARIANTS = 20
 
@@ -37,51 +37,59 @@ def rank(
     lab: Lab, stepper: Stepper, passed: Mapping[Problem, Sequence[Trial]], until: float | None, counts: Counter[str]
 ) -> dict[Problem, list[Finalist]]:
     """One problem at a time, with the others' leaders in place. A slow model gets fewer finalists, not more time."""
-    timings = _SECONDS / (stepper.seconds * _STEPS) / _SWEEPS / max(len(passed), 1)
+    timings = _SWEEP_SECONDS / (stepper.seconds * _STEPS) / max(len(passed), 1)
     field = min(int(timings) - (1 + _CHALLENGERS) * _PLAY_OFF_ROUNDS, _MAX_FINALISTS)
     ranking = _finalists(lab, [trial for found in passed.values() for trial in _field(found, max(field, _CHALLENGERS))])
     contested = [problem for problem, finalists in ranking.items() if len(finalists) > 1 and field > 1]
-    if not contested:
-        return ranking
-
-    def times(problem: Problem, finalists: Sequence[Finalist], rounds: int) -> list[list[float]]:
-        leaders = {other: found[0].loadable for other, found in ranking.items()}
-        return stepper.time_in_turn([leaders | {problem: finalist.loadable} for finalist in finalists], _STEPS, rounds)
-
-    def contest(problem: Problem, rest: Sequence[Finalist]) -> list[Finalist]:
-        leader = ranking[problem][0]
-        heats = sorted(zip(times(problem, rest, 1), rest, strict=True), key=lambda heat: heat[0])
-        challengers = [finalist for _, finalist in heats[:_CHALLENGERS]]
-        to_beat, *others = times(problem, [leader, *challengers], _PLAY_OFF_ROUNDS)
-        # Where the model's noise hides the difference, the order from the search stands.
-        best, own = min(zip(challengers, others, strict=True), key=lambda pair: statistics.median(pair[1]))
-        if any(mine >= theirs for mine, theirs in zip(own, to_beat, strict=True)):
-            return ranking[problem]
-        gain = statistics.median(to_beat) / statistics.median(own) - 1
-        lab.decide(problem, f"{best.loadable.name} takes the lead", f"the model is {gain:.1%} faster with it")
-        return [best, *(finalist for finalist in ranking[problem] if finalist is not best)]
-
-    def in_time(seconds: float = 0) -> bool:
-        return until is None or time.monotonic() + seconds < until
-
-    def sweep(title: str, entrants: Mapping[Problem, Sequence[Finalist]]) -> bool:
-        with progress.task(f"Timing {title} in the model ({test_name(stepper.batch)})") as update:
-            for step, (problem, rest) in enumerate(entrants.items()):
-                # Any kernel of the table may take the worker down. The check of the whole model finds out which.
-                if not in_time() or isinstance(order := lab.guarded(partial(contest, problem, rest)), Measurement):
-                    return False
-                ranking[problem] = order
-                update((step + 1) / len(entrants))
-        return in_time()
-
-    if sweep("the finalists", {problem: ranking[problem][1:] for problem in contested}):
-        leaders = [ranking[problem][0].trial for problem in contested if in_time(_SECONDS_FOR_VARIANTS)]
+    race = _Race(lab, stepper, ranking, until)
+    if contested and race.sweep("the finalists", {problem: ranking[problem][1:] for problem in contested}):
+        leaders = [ranking[problem][0].trial for problem in contested if race.in_time(_SECONDS_FOR_VARIANTS)]
         varied = _finalists(lab, variants.tried(lab, leaders, counts))
         for problem, more in varied.items():
             ranking[problem] += more
-        if not varied or sweep("the leaders' variants", varied):
-            sweep("the finalists again", {problem: ranking[problem][1:] for problem in contested})
+        if not varied or race.sweep("the leaders' variants", varied):
+            race.sweep("the finalists again", {problem: ranking[problem][1:] for problem in contested})
     return ranking
+
+
+@dataclass(frozen=True)
+class _Race:
+    lab: Lab
+    stepper: Stepper
+    ranking: dict[Problem, list[Finalist]]
+    """Reordered in place."""
+    until: float | None
+
+    def in_time(self, seconds: float = 0) -> bool:
+        return self.until is None or time.monotonic() + seconds < self.until
+
+    def sweep(self, title: str, entrants: Mapping[Problem, Sequence[Finalist]]) -> bool:
+        """Lets the entrants challenge each problem's leader. False if no further sweep should follow."""
+        with progress.task(f"Timing {title} in the model ({test_name(self.stepper.batch)})") as update:
+            for step, (problem, rest) in enumerate(entrants.items()):
+                contest = partial(self._contest, problem, rest)
+                # Any kernel of the table may take the worker down. The check of the whole model finds out which.
+                if not self.in_time() or isinstance(self.lab.guarded(contest), Measurement):
+                    return False
+                update((step + 1) / len(entrants))
+        return self.in_time()
+
+    def _contest(self, problem: Problem, rest: Sequence[Finalist]) -> None:
+        order = self.ranking[problem]
+        heats = sorted(zip(self._times(problem, rest, 1), rest, strict=True), key=lambda heat: heat[0])
+        challengers = [finalist for _, finalist in heats[:_CHALLENGERS]]
+        to_beat, *others = self._times(problem, [order[0], *challengers], _PLAY_OFF_ROUNDS)
+        best, own = min(zip(challengers, others, strict=True), key=lambda pair: statistics.median(pair[1]))
+        # Where the model's noise hides the difference, the order from the search stands.
+        if all(mine < theirs for mine, theirs in zip(own, to_beat, strict=True)):
+            gain = statistics.median(to_beat) / statistics.median(own) - 1
+            self.lab.decide(problem, f"{best.loadable.name} takes the lead", f"the model is {gain:.1%} faster with it")
+            order.sort(key=lambda finalist: finalist is not best)
+
+    def _times(self, problem: Problem, finalists: Sequence[Finalist], rounds: int) -> list[list[float]]:
+        leaders = {other: found[0].loadable for other, found in self.ranking.items()}
+        tables = [leaders | {problem: finalist.loadable} for finalist in finalists]
+        return self.stepper.time_in_turn(tables, _STEPS, rounds)
 
 
 def _field(trials: Sequence[Trial], size: int) -> list[Trial]:

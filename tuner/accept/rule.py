@@ -34,8 +34,12 @@ def apply(
     min_gain: float,
     until: float | None = None,
     in_time: Callable[[int], bool] | None = None,
+    rounds_until: float | None = None,
 ) -> Decision:
-    """Finalists are timed in the model until `until`, and confirmed while `in_time`. No check is ever left out."""
+    """Finalists are timed in the model until `until`, and confirmed while `in_time`.
+
+    No check is ever left out, but the whole model's speed gets further rounds only until `rounds_until`.
+    """
     earlier = {job.problem: record for job in workload.jobs if (record := lab.current_record(job.problem))}
     settled = {p for p, record in earlier.items() if not (record.inconclusive or record.reopened)} - findings.new
     searched = [job for job in workload.jobs if findings.passed[job.problem] and job.problem not in settled]
@@ -63,7 +67,7 @@ def apply(
             tuned = [
                 record for record in proposed.values() if record.tuned and record.problem.batch_max == stepper.batch
             ]
-            passed, failed = together.bisect(tuned, partial(_fault, lab, stepper, kept))
+            passed, failed = together.bisect(tuned, partial(_fault, lab, stepper, kept, tuned, rounds_until))
             kept, withdrawn = passed + kept, withdrawn + failed
     for record, reason in withdrawn:
         problem = record.problem.tuned_at
@@ -95,7 +99,9 @@ def _with_runners_up(record: Record, passed: Sequence[Trial]) -> Record:
     return dataclasses.replace(record, entries=(record.best, *sorted(others.values(), key=lambda e: e.time_us)))
 
 
-def _fault(lab: Lab, stepper: Stepper, larger: list[Record], records: list[Record]) -> str | None:
+def _fault(
+    lab: Lab, stepper: Stepper, larger: list[Record], whole: list[Record], until: float | None, records: list[Record]
+) -> str | None:
     contents = lab.contents(records + larger)
     names = {problem: kernel.name for problem, kernel in contents.items()}
-    return lab.again_if_lost(lambda: together.fault(stepper, contents, names))
+    return lab.again_if_lost(lambda: together.fault(stepper, contents, names, suspect=records != whole, until=until))

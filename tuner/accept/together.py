@@ -2,6 +2,7 @@
 
 import math
 import statistics
+import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
@@ -20,9 +21,9 @@ from tuner.workload import test_name
 T = TypeVar("T")
 
 MAX_LOGITS_NMSE = 1e-3
-LOGITS_TOKENS = 32
-_TOKENS, _FEW_TOKENS = 128, 16
-_ROUNDS, _MOST_ROUNDS = 9, 101
+_LOGITS_TOKENS = 32
+_TOKENS, _FEW_TOKENS, _MOST_PROMPTS = 128, 16, 8
+_ROUNDS, _MANY_ROUNDS, _TIMES_AS_MANY = 9, 101, 4
 _CHECK_SECONDS = 2.0
 _CONFIDENCE = 0.95
 _CONFIDENCE_TO_WITHDRAW = 0.99
@@ -52,17 +53,26 @@ class EndToEnd:
     """Stock's and the tuned build's."""
 
 
-def fault(stepper: Stepper, contents: Contents, expected: Mapping[Problem, str]) -> str | None:
-    """Why this table cannot be delivered, if it cannot."""
+def fault(
+    stepper: Stepper,
+    contents: Contents,
+    expected: Mapping[Problem, str],
+    suspect: bool = False,
+    until: float | None = None,
+) -> str | None:
+    """Why this table cannot be delivered, if it cannot.
+
+    A `suspect` one is part of a table that has failed. It gets no benefit of the doubt about its speed: of the many
+    parts that a bisection tries, some slower one would pass as noise. Nor does one whose rounds would go past `until`.
+    """
     try:
         if absent := missed(stepper, contents, expected):
             return absent
         if not (compared := logits(stepper, contents)).agree:
             return f"the model's logits differ from stock's: NMSE {compared.nmse:.2g}, bound {compared.bound:.2g}"
-        ratio = _closely(stepper, contents)
+        return _slower(stepper, contents, suspect, until)
     except Died as error:
         return f"in the model, {error}"
-    return f"the model is slower with it: {ratio.value:.3f}x" if ratio.high < 1 else None
 
 
 def missed(stepper: Stepper, contents: Contents, expected: Mapping[Problem, str]) -> str | None:
@@ -73,39 +83,59 @@ def missed(stepper: Stepper, contents: Contents, expected: Mapping[Problem, str]
 
 def logits(stepper: Stepper, contents: Contents) -> Logits:
     """Against stock in the same process, on the same tokens."""
-    batch = stepper.batch
-    tokens = batch * math.ceil(LOGITS_TOKENS / batch)
-    stock = stepper.logits({}, tokens, batch)
+    stock = logits_of(stepper, {})
     if not np.isfinite(stock).all():
         raise TunerError("Stock llama.cpp gives logits that are not finite for this model, so nothing can be checked.")
-    error = nmse(stepper.logits(contents, tokens, batch), stock)
+    error = nmse(logits_of(stepper, contents), stock)
     if error <= MAX_LOGITS_NMSE:
         return Logits(error, MAX_LOGITS_NMSE)
-    # Single tokens and batches take different kernels.
-    among_themselves = nmse(stepper.logits({}, tokens, 1 if batch > 1 else LOGITS_TOKENS), stock)
-    return Logits(error, max(MAX_LOGITS_NMSE, among_themselves))
+    return Logits(error, max(MAX_LOGITS_NMSE, nmse(logits_of(stepper, {}, other_kernels=True), stock)))
+
+
+def logits_of(stepper: Stepper, contents: Contents, other_kernels: bool = False) -> NDArray[np.float32]:
+    """Single tokens and batches take different kernels, so `other_kernels` sends the same tokens the other way."""
+    batch = stepper.batch
+    other = 1 if batch > 1 else _LOGITS_TOKENS
+    return stepper.logits(contents, batch * math.ceil(_LOGITS_TOKENS / batch), other if other_kernels else batch)
+
+
+def timed_test(batch: int, step_seconds: float) -> tuple[str, int]:
+    """What a reported speed is measured on: its name in llama-bench, and the steps of one round."""
+    tokens = _TOKENS if _TOKENS * step_seconds < _GENERATION_ROUND_SECONDS else _FEW_TOKENS
+    return test_name(batch) + str(tokens) * (batch == 1), _steps(batch, step_seconds, tokens)
 
 
 def speed(stepper: Stepper, contents: Contents) -> EndToEnd:
-    steps = _steps(stepper, _TOKENS if _TOKENS * stepper.seconds < _GENERATION_ROUND_SECONDS else _FEW_TOKENS)
+    test, steps = timed_test(stepper.batch, stepper.seconds)
     stock, tuned = stepper.time_in_turn([{}, contents], steps, _ROUNDS)
-    stock_rate, tuned_rate = (stepper.batch / statistics.median(times) for times in (stock, tuned))
-    test = test_name(stepper.batch) + (str(steps) if stepper.batch == 1 else "")
-    return EndToEnd(test, stock_rate, tuned_rate, speed_up(stock, tuned, _CONFIDENCE))
+    ratio, stock_rate = speed_up(stock, tuned, _CONFIDENCE), stepper.batch / statistics.median(stock)
+    # Under drift the two builds' own medians come from different rounds, and can contradict the paired ratio.
+    return EndToEnd(test, stock_rate, stock_rate * ratio.value, ratio)
 
 
-def _closely(stepper: Stepper, contents: Contents) -> Ratio:
-    """Unless a few rounds show a gain, many short ones follow: they show a small loss that a few would not."""
-    steps = _steps(stepper, _FEW_TOKENS)
-    for rounds in sorted({_ROUNDS, max(stepper.steps_in(_CHECK_SECONDS / steps, _MOST_ROUNDS), _ROUNDS)}):
+def _slower(stepper: Stepper, contents: Contents, suspect: bool, until: float | None) -> str | None:
+    """A few short rounds show a gain. A small loss takes many, and more again where those only hint at it."""
+    steps = _steps(stepper.batch, stepper.seconds, _FEW_TOKENS)
+
+    def timed(rounds: int) -> Ratio:
         stock, tuned = stepper.time_in_turn([{}, contents], steps, rounds)
-        if (ratio := speed_up(stock, tuned, _CONFIDENCE_TO_WITHDRAW)).low > 1:
-            break
-    return ratio
+        return speed_up(stock, tuned, _CONFIDENCE_TO_WITHDRAW)
+
+    ratio, many = timed(_ROUNDS), stepper.steps_in(_CHECK_SECONDS / steps, _MANY_ROUNDS)
+    if ratio.low <= 1 and many > _ROUNDS:
+        for rounds in [many] if suspect else [many, _TIMES_AS_MANY * many]:
+            if until is not None and time.monotonic() + 2 * rounds * steps * stepper.seconds > until:
+                suspect = True
+                break
+            ratio = timed(rounds)
+            if not ratio.value < 1 <= ratio.high:
+                break
+    slower = (ratio.value if suspect else ratio.high) < 1
+    return f"the model is slower with it: {ratio.value:.3f}x" if slower else None
 
 
-def _steps(stepper: Stepper, tokens: int) -> int:
-    return tokens if stepper.batch == 1 else stepper.steps_in(_PROMPT_ROUND_SECONDS, 8)
+def _steps(batch: int, step_seconds: float, tokens: int) -> int:
+    return tokens if batch == 1 else min(max(int(_PROMPT_ROUND_SECONDS / step_seconds), 1), _MOST_PROMPTS)
 
 
 def bisect(items: Sequence[T], fault_of: Callable[[list[T]], str | None]) -> tuple[list[T], list[tuple[T, str]]]:

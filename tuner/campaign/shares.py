@@ -12,7 +12,7 @@ from tuner.workload import Job, Workload
 _PASSES_PER_PROBLEM = 90
 _STEPS_OF_GENERATION, _STEPS_OF_A_PROMPT = 420, 90
 _LONG_COMPARISON_STEPS, _LONG_COMPARISON_BELOW_SECONDS = 2000, 2 / 128
-_CLOSER_LOOK_SECONDS = 4.0
+_BISECTION_SECONDS = 4.0
 _TABLE_SECONDS = 3.0
 _TABLE_SECONDS_PER_PROBLEM = 0.3
 
@@ -52,8 +52,8 @@ def confirm_seconds(surveys: Collection[Surveyed]) -> list[float]:
 
 
 def whole_model_seconds(surveys: Collection[Surveyed], at_worst: bool = False) -> float:
-    closer_looks = at_worst * _CLOSER_LOOK_SECONDS * sum(len(survey.workload.step_seconds) for survey in surveys)
-    return closer_looks + sum(_in_the_model(survey, 0) for survey in surveys)
+    bisections = at_worst * _BISECTION_SECONDS * sum(len(survey.workload.step_seconds) for survey in surveys)
+    return bisections + sum(_in_the_model(survey, 0) for survey in surveys)
 
 
 def deliver_seconds(surveys: Collection[Surveyed]) -> float:

@@ -153,8 +153,8 @@ class Accept:
             counts = self._counts(lab)
             new = {problem for problem in self.problems if counts[problem.key] != self.settled[problem.key]}
             found = dataclasses.replace(found, new=new)
-            until, in_time = station.monotonic(self.until), self._in_time(station.monotonic(self.confirm_until))
-            decision = rule.apply(lab, ready.workload, found, self.model.min_gain, until, in_time)
+            until, end = station.monotonic(self.until), station.monotonic(self.confirm_until)
+            decision = rule.apply(lab, ready.workload, found, self.model.min_gain, until, self._in_time(end), end)
         postponed = {problem.key for problem in decision.postponed}
         return {key: count for key, count in self._counts(lab).items() if key not in postponed}
 

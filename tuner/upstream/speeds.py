@@ -7,15 +7,13 @@ from dataclasses import dataclass
 
 from profiler.comparison import Ratio, speed_up
 from tuner import progress
+from tuner.accept.together import timed_test
 from tuner.served import Served, Stepper
 from tuner.worker.supervisor import Setup, Worker
-from tuner.workload import test_name
 
 ROUNDS, CONFIDENCE = 8, 0.99
 RESOLUTION = 0.01
 """A smaller difference counts as none."""
-_TOKENS, _FEW_TOKENS, _PROMPTS = 128, 16, 8
-_GENERATION_SECONDS, _PROMPT_SECONDS = 2.0, 0.2
 
 
 @dataclass(frozen=True)
@@ -25,20 +23,15 @@ class Test:
     step_seconds: float
 
     @property
-    def steps(self) -> int:
-        if self.batch == 1:
-            return _TOKENS if _TOKENS * self.step_seconds < _GENERATION_SECONDS else _FEW_TOKENS
-        return min(max(int(_PROMPT_SECONDS / self.step_seconds), 1), _PROMPTS)
-
-    @property
     def name(self) -> str:
-        return test_name(self.batch) + str(self.steps) * (self.batch == 1)
+        return timed_test(self.batch, self.step_seconds)[0]
 
     def time(self, worker: Worker) -> float:
         stepper = Stepper(worker, self.served, self.batch, self.step_seconds)
         # The first step pays for page faults and for loading kernels.
         stepper.time_in_turn([{}], 1, 1)
-        return stepper.time_in_turn([{}], self.steps, 1)[0][0]
+        _, steps = timed_test(self.batch, self.step_seconds)
+        return stepper.time_in_turn([{}], steps, 1)[0][0]
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,5 @@
 """Whether a build is right: each matmul of a model against the independent reference, and the model's logits."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -45,9 +44,7 @@ def examine(worker: Worker, served: Served, batches: Sequence[int]) -> Seen:
             stepper = Stepper(worker, served, batch)
             problems += [d.problem for d in stepper.dispatches({}) if d.target == worker.setup.target]
             [[seen.step_seconds[batch]]] = stepper.time_in_turn([{}], 3 if batch == 1 else 1, 1)
-            tokens = batch * math.ceil(together.LOGITS_TOKENS / batch)
-            other = 1 if batch > 1 else together.LOGITS_TOKENS
-            seen.logits[batch] = stepper.logits({}, tokens, batch), stepper.logits({}, tokens, other)
+            seen.logits[batch] = together.logits_of(stepper, {}), together.logits_of(stepper, {}, other_kernels=True)
             if not np.isfinite(seen.logits[batch][0]).all():
                 seen.faults.append(Fault(None, f"at a batch of {batch}, its logits are not finite"))
     except Died as error:
