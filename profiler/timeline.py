@@ -18,12 +18,20 @@ def categories(trace: Trace) -> pd.Series:
     return pd.Series(map(kernels.category, trace.launches["name"], trace.launches["kind"]), dtype="str")
 
 
+def busy_and_gap(start: np.ndarray, end: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """For one device's dispatches, in order: each one's time less what an earlier one covers, and the gap before it.
+
+    Under dependent launch a kernel starts early and waits for the one ahead, and the wait is that one's time.
+    """
+    covered = np.append(start[:1], np.maximum.accumulate(end[:-1]))
+    return np.maximum(end - np.maximum(start, covered), 0), start - covered
+
+
 def attributed(trace: Trace) -> pd.DataFrame:
     """The dispatches in order of time on each device, with what the file can tell of these further columns.
 
-    `busy_ns` is a dispatch's time less what an earlier one covers, so it sums to the union of all. Under dependent
-    launch a kernel starts early and waits for the one ahead, and the wait is that one's time. `idle_ns` is the gap
-    before it, `phase` an index into `PHASES`, and `layer` is true once for each layer that attends.
+    `busy_ns` is a dispatch's own time and `idle_ns` the gap before it, `phase` is an index into `PHASES`, and `layer`
+    is true once for each layer that attends.
     """
     rows = trace.dispatches.copy(deep=False)
     # A sample's dispatches are laid end to end, and are no timeline.
@@ -35,12 +43,10 @@ def attributed(trace: Trace) -> pd.DataFrame:
         rows, device = rows.take(order).reset_index(drop=True), device[order]
         start = rows["start_ns"].to_numpy()
         end = start + rows["duration_ns"].to_numpy()
-        covered = np.empty_like(start)
+        busy, gap = np.empty_like(start), np.empty_like(start)
         for first, last in itertools.pairwise([0, *np.flatnonzero(np.diff(device)) + 1, len(rows)]):
-            covered[first] = start[first]
-            covered[first + 1 : last] = np.maximum.accumulate(end[first : last - 1])
-        rows["busy_ns"] = np.maximum(end - np.maximum(start, covered), 0)
-        gap = start - covered
+            busy[first:last], gap[first:last] = busy_and_gap(start[first:last], end[first:last])
+        rows["busy_ns"] = busy
         rows["idle_ns"] = np.where((gap > 0) & (gap < PAUSE_NS), gap, 0)
     if "calls" not in rows:
         _add_phases(rows, trace)

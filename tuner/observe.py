@@ -6,7 +6,9 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-from profiler import Unavailable, kernels
+import numpy as np
+
+from profiler import Unavailable, kernels, timeline
 from profiler.tracing.dispatch import Counters, Dispatch
 from tuner import instruments, options
 from tuner.lab import Lab
@@ -71,13 +73,11 @@ def breakdown(lab: Lab, workload: Workload, records: Iterable[Record]) -> Breakd
     return found
 
 
-def by_category(dispatches: Iterable[Dispatch], steps: int) -> dict[str, int]:
-    """Where kernels overlap, the time is the earlier one's: under dependent launch the later one only waits."""
+def by_category(dispatches: Sequence[Dispatch], steps: int) -> dict[str, int]:
+    busy, _ = timeline.busy_and_gap(*np.array([(dispatch.start_ns, dispatch.end_ns) for dispatch in dispatches]).T)
     totals: Counter[str] = Counter()
-    covered = 0
-    for launch, start, end, _ in dispatches:
-        totals[kernels.category(launch.name, launch.kind)] += max(end - max(start, covered), 0)
-        covered = max(covered, end)
+    for dispatch, own in zip(dispatches, busy.tolist(), strict=True):
+        totals[kernels.category(dispatch.launch.name, dispatch.launch.kind)] += own
     return {category: total // steps for category, total in totals.most_common()}
 
 
