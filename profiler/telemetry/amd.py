@@ -11,19 +11,19 @@ from profiler.telemetry.sensor import Reading, number
 _MIB = 1 << 20
 
 
-def _package(name: str) -> ModuleType:
+def _package(module: str, distribution: str) -> ModuleType:
     try:
-        return importlib.import_module(name)
+        return importlib.import_module(module)
     # Without its library, amdsmi fails with an error of any kind.
     except Exception as error:
         raise Unavailable(
-            f"The package {name} does not load ({error}); `pip install 'tuner[amd]'` brings it."
+            f"The package {module} does not load ({error}); `pip install {distribution}` brings it."
         ) from None
 
 
 class AmdSmi:
     def __init__(self, pci_address: str) -> None:
-        self._smi = smi = _package("amdsmi")
+        self._smi = smi = _package("amdsmi", "amdsmi")
         try:
             smi.amdsmi_init()
             self._gpu = smi.amdsmi_get_processor_handle_from_bdf(pci_address)
@@ -62,7 +62,7 @@ class Adlx:
     """It tells neither of throttling nor of other processes."""
 
     def __init__(self, name: str) -> None:
-        adlx = _package("adlx").ADLX
+        adlx = _package("adlx", "amd-adlx").ADLX
         self._helper = adlx.ADLXHelper()
         if (result := self._helper.Initialize()) != adlx.ADLX_RESULT.ADLX_OK:
             raise Unavailable(f"ADLX answers {result}. It needs AMD's display driver.")
