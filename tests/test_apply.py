@@ -227,14 +227,22 @@ def test_several_targets_share_one_tree(clean, tree):
         apply()
 
 
-def test_each_card_gets_its_own_records_until_tensors_are_split(tmp_path):
+def ask_the_table(tmp_path, function):
     (tmp_path / hooks.ENTRIES[0]).touch()
     library = tmp_path / f"two-cards{LIBRARY_SUFFIX}"
     source = Path(__file__).with_name("two-cards.cpp")
     built = host_compiler().shared_library([source], library, [paths.NATIVE / "table", tmp_path])
     assert built.ok, built.output
-    script = "import ctypes, sys; ctypes.CDLL(sys.argv[1]).ask()"
-    done = subprocess.run([sys.executable, "-c", script, library], capture_output=True, text=True, check=True)
+    script = f"import ctypes, sys; ctypes.CDLL(sys.argv[1]).{function}()"
+    return subprocess.run([sys.executable, "-c", script, library], capture_output=True, text=True, check=True)
+
+
+def test_a_winner_reaches_no_other_shape_nor_a_card_that_only_poses_as_its_own(tmp_path):
+    assert ask_the_table(tmp_path, "neighbours").stdout.split() == ["second", *["stock"] * 7]
+
+
+def test_each_card_gets_its_own_records_until_tensors_are_split(tmp_path):
+    done = ask_the_table(tmp_path, "before_and_after_a_split")
     assert done.stdout.split() == ["first", "second", "stock", "stock", "stock", "stock"]
     assert done.stderr.count("the GPUs run stock kernels") == 1
 

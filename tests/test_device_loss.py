@@ -8,7 +8,7 @@ import labs
 import pytest
 
 from profiler.resources import Resources
-from tuner import start
+from tuner import database, start
 from tuner.build.candidates import Compiled
 from tuner.errors import MachineFault
 from tuner.records import Outcome
@@ -16,6 +16,8 @@ from tuner.search.trial import try_kernel
 from tuner.worker import supervisor
 from tuner.worker.bench import Bench
 from tuner.worker.table import Loadable
+
+pytestmark = pytest.mark.timed
 
 # In place of Python: while the file counts above zero, the device is still away.
 RESETTING_DEVICE = """
@@ -100,6 +102,15 @@ def test_without_a_reset_a_missing_device_is_reported_at_once(lab, problem, away
     away.write_text("1")
     with pytest.raises(MachineFault, match="cannot use the device"):
         lab.open(problem)
+
+
+def test_a_build_that_lacks_the_gpus_backend_is_diagnosed_and_nothing_is_recorded(tmp_path):
+    site = start.site(labs.options("cpu", tmp_path, tools=()))
+    site = dataclasses.replace(site, setup=dataclasses.replace(site.setup, device="ROCm0"))
+    with database.opened(tmp_path / "tuning.db", False) as store:
+        with pytest.raises(MachineFault, match=r"tuner doctor.*finds no device ROCm0"), site.lab(store):
+            pass
+        assert (store.all_trials(), store.contents().records) == ([], [])
 
 
 @pytest.mark.parametrize("ending", ["no_memory", "no_resources"])

@@ -1,20 +1,44 @@
-// Asks the table library what each of three cards would run, before and after a model is split by rows.
+// Asks the table library what it would run, on the cards and problems that it has records for and on others.
 #include "tuner-table.cpp"
 
-extern "C" TUNER_EXPORT void ask() {
-    const auto          none    = [](const tuner_call *) { return int64_t(0); };
-    const tuner_kernel  first   = { "first", none, nullptr }, second = { "second", none, nullptr };
-    const tuner_problem problem = { "mul_mat", "q4_K", 4096, 4096, 1, 1, 0, 0, "none", 0, 0, 0 };
-    const tuner_entry   entries[] = { { "cuda-sm_90-132", problem, &first }, { "cuda-sm_89-128", problem, &second } };
+static int64_t none(const tuner_call *) {
+    return 0;
+}
+
+static const tuner_kernel  first = { "first", none, nullptr }, second = { "second", none, nullptr };
+static const tuner_problem tuned = { "mul_mat", "q4_K", 4096, 4096, 1, 1, 0, 0, "none", 0, 0, 0 };
+static const tuner_entry   entries[] = { { "cuda-sm_90-132", tuned, &first }, { "hip-gfx1100-96", tuned, &second } };
+
+static void ask(const char * target, const tuner_problem & problem) {
+    tuner_call call             = {};
+    call.target                 = target;
+    call.problem                = problem;
+    const tuner_kernel * kernel = ggml_tuner_choose(&call, nullptr).kernel;
+    std::printf("%s ", kernel ? kernel->name : "stock");
+}
+
+extern "C" TUNER_EXPORT void before_and_after_a_split() {
     ggml_tuner_add(entries, 2);
     for (int round = 0; round < 2; ++round) {
-        for (const char * target : { "cuda-sm_90-132", "cuda-sm_89-128", "cuda-sm_90-114" }) {
-            tuner_call call = {};
-            call.target     = target;
-            call.problem    = problem;
-            const tuner_kernel * kernel = ggml_tuner_choose(&call, nullptr).kernel;
-            std::printf("%s ", kernel ? kernel->name : "stock");
+        for (const char * target : { "cuda-sm_90-132", "hip-gfx1100-96", "cuda-sm_90-114" }) {
+            ask(target, tuned);
         }
         ggml_tuner_tensors_are_split();
+    }
+}
+
+extern "C" TUNER_EXPORT void neighbours() {
+    ggml_tuner_add(entries, 2);
+    for (const char * target : { "hip-gfx1100-96", "hip-gfx1103-12", "hip-gfx1100_override-96" }) {
+        ask(target, tuned);
+    }
+    tuner_problem others[] = { tuned, tuned, tuned, tuned, tuned };
+    others[0].rows         = 4095;
+    others[1].k            = 512;
+    others[2].batch_min = others[2].batch_max = 2;
+    others[3].type                            = "q5_K";
+    others[4].operands                        = TUNER_BIAS;
+    for (const tuner_problem & other : others) {
+        ask("hip-gfx1100-96", other);
     }
 }
