@@ -86,7 +86,9 @@ def main() -> None:
         "stray_processes": left_over,
     }
     print(json.dumps(result, indent=2))
-    sys.exit(bool(changed or left_over or len(kills) < arguments.kills))
+    if len(kills) < arguments.kills:
+        sys.exit(f"The campaign finished after only {len(kills)} kills. Give a lower --longest, or more --trials.")
+    sys.exit(bool(changed or left_over))
 
 
 if __name__ == "__main__":
