@@ -92,10 +92,21 @@ def test_a_gain_must_clear_the_margin_the_interval_and_the_noise(ratio, noise, p
 
 
 def test_bisection_withdraws_a_culprit_and_one_of_a_clashing_pair():
-    def fault(items):
+    def fault(items, suspect):
         return "bad" if 2 in items else "clash" if {4, 6} <= set(items) else None
 
     assert bisect(range(8), fault) == ([0, 1, 3, 4, 5, 7], [(2, "bad"), (6, "clash")])
+
+
+def test_a_failed_table_that_comes_up_again_gets_no_benefit_of_the_doubt():
+    tries = []
+
+    def slow_but_within_noise(items, suspect):
+        tries.append((items, suspect))
+        return "slower" if 1 in items and (suspect or len(tries) == 1) else None
+
+    assert bisect([0, 1], slow_but_within_noise) == ([0], [(1, "slower")])
+    assert tries == [([0, 1], False), ([0], True), ([0, 1], True)]
 
 
 class NoisyModel:

@@ -67,7 +67,7 @@ def apply(
             tuned = [
                 record for record in proposed.values() if record.tuned and record.problem.batch_max == stepper.batch
             ]
-            passed, failed = together.bisect(tuned, partial(_fault, lab, stepper, kept, tuned, rounds_until))
+            passed, failed = together.bisect(tuned, partial(_fault, lab, stepper, kept, rounds_until))
             kept, withdrawn = passed + kept, withdrawn + failed
     for record, reason in withdrawn:
         problem = record.problem.tuned_at
@@ -100,8 +100,8 @@ def _with_runners_up(record: Record, passed: Sequence[Trial]) -> Record:
 
 
 def _fault(
-    lab: Lab, stepper: Stepper, larger: list[Record], whole: list[Record], until: float | None, records: list[Record]
+    lab: Lab, stepper: Stepper, larger: list[Record], until: float | None, records: list[Record], suspect: bool
 ) -> str | None:
     contents = lab.contents(records + larger)
     names = {problem: kernel.name for problem, kernel in contents.items()}
-    return lab.again_if_lost(lambda: together.fault(stepper, contents, names, suspect=records != whole, until=until))
+    return lab.again_if_lost(lambda: together.fault(stepper, contents, names, suspect, until))

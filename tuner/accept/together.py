@@ -62,7 +62,7 @@ def fault(
 ) -> str | None:
     """Why this table cannot be delivered, if it cannot.
 
-    A `suspect` one is part of a table that has failed. It gets no benefit of the doubt about its speed: of the many
+    A `suspect` one comes from a table that has failed. It gets no benefit of the doubt about its speed: of the many
     parts that a bisection tries, some slower one would pass as noise. Nor does one whose rounds would go past `until`.
     """
     try:
@@ -138,19 +138,23 @@ def _steps(batch: int, step_seconds: float, tokens: int) -> int:
     return tokens if batch == 1 else min(max(int(_PROMPT_ROUND_SECONDS / step_seconds), 1), _MOST_PROMPTS)
 
 
-def bisect(items: Sequence[T], fault_of: Callable[[list[T]], str | None]) -> tuple[list[T], list[tuple[T, str]]]:
-    """As many of `items` as pass together, and the others with their faults. What is kept has passed as a whole."""
+def bisect(items: Sequence[T], fault_of: Callable[[list[T], bool], str | None]) -> tuple[list[T], list[tuple[T, str]]]:
+    """As many of `items` as pass together, and the others with their faults. What is kept has passed as a whole.
+
+    `fault_of` is also told whether a try has failed before. Its items cannot tell: the whole may come up again.
+    """
     kept: list[T] = []
     withdrawn = []
-    groups = [list(items)] if items else []
+    groups, suspect = [list(items)] if items else [], False
     while groups:
         group = groups.pop(0)
-        if not (reason := fault_of(kept + group)):
+        if not (reason := fault_of(kept + group, suspect)):
             kept += group
         elif len(group) == 1:
             withdrawn.append((group[0], reason))
         else:
             groups[:0] = group[: len(group) // 2], group[len(group) // 2 :]
+        suspect = True
     return kept, withdrawn
 
 

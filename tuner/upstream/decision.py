@@ -117,9 +117,9 @@ def _changed(lab: Lab, run: Ready, choices: Sequence[Choice]) -> list[tuple[Step
     return [(stepper, contents) for stepper in run.workload.steppers(lab.worker) if stepper.batch in reached]
 
 
-def _fault(lab: Lab, run: Ready, kept: list[Choice], proposed: list[Choice]) -> str | None:
+def _fault(lab: Lab, run: Ready, kept: list[Choice], proposed: list[Choice], suspect: bool) -> str | None:
     for stepper, contents in _changed(lab, run, kept + proposed):
         names = {problem: kernel.name for problem, kernel in contents.items()}
-        if fault := lab.again_if_lost(partial(together.fault, stepper, contents, names)):
+        if fault := lab.again_if_lost(partial(together.fault, stepper, contents, names, suspect)):
             return fault
     return None
