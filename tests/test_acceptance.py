@@ -131,13 +131,13 @@ class NoisyModel:
 @pytest.mark.parametrize(("loss", "least", "most"), [(0.08, 95, 100), (0.03, 85, 100), (0, 0, 3)])
 def test_a_small_loss_in_a_quick_model_is_seen_through_noise(loss, least, most):
     model = NoisyModel(loss)
-    assert least <= sum(together.fault(model, None, {}) is not None for _ in range(100)) <= most
+    assert least <= sum(together.fault(model, {}) is not None for _ in range(100)) <= most
 
 
 @pytest.mark.parametrize(("loss", "least", "most"), [(0.03, 95, 100), (-0.04, 0, 3)])
 def test_a_part_of_a_failed_table_must_not_read_slower(loss, least, most):
     model = NoisyModel(loss)
-    assert least <= sum(together.fault(model, None, {}, suspect=True) is not None for _ in range(100)) <= most
+    assert least <= sum(together.fault(model, {}, suspect=True) is not None for _ in range(100)) <= most
 
 
 @pytest.mark.parametrize(("loss", "withdrawn"), [(0.1, True), (-0.1, False)])
@@ -149,7 +149,7 @@ def test_without_time_for_more_rounds_the_first_few_decide(loss, withdrawn):
         return [[1.0] * rounds, [1 - loss] + [1 + loss] * (rounds - 1)]
 
     model.time_in_turn = one_round_dissents
-    assert (together.fault(model, None, {}, until=time.monotonic()) is not None, asked) == (withdrawn, [9])
+    assert (together.fault(model, {}, until=time.monotonic()) is not None, asked) == (withdrawn, [9])
 
 
 def test_the_reported_rates_agree_with_their_ratio_when_the_machine_drifts():

@@ -103,5 +103,4 @@ def _fault(
     lab: Lab, stepper: Stepper, larger: list[Record], until: float | None, records: list[Record], suspect: bool
 ) -> str | None:
     contents = lab.contents(records + larger)
-    names = {problem: kernel.name for problem, kernel in contents.items()}
-    return lab.again_if_lost(lambda: together.fault(stepper, contents, names, suspect, until))
+    return lab.again_if_lost(lambda: together.fault(stepper, contents, suspect, until))

@@ -15,7 +15,7 @@ from tuner.errors import TunerError
 from tuner.problem import Problem
 from tuner.served import Stepper
 from tuner.worker.supervisor import Died
-from tuner.worker.table import Contents
+from tuner.worker.table import Contents, Loadable
 from tuner.workload import test_name
 
 T = TypeVar("T")
@@ -54,11 +54,7 @@ class EndToEnd:
 
 
 def fault(
-    stepper: Stepper,
-    contents: Contents,
-    expected: Mapping[Problem, str],
-    suspect: bool = False,
-    until: float | None = None,
+    stepper: Stepper, contents: Mapping[Problem, Loadable], suspect: bool = False, until: float | None = None
 ) -> str | None:
     """Why this table cannot be delivered, if it cannot.
 
@@ -66,7 +62,7 @@ def fault(
     parts that a bisection tries, some slower one would pass as noise. Nor does one whose rounds would go past `until`.
     """
     try:
-        if absent := missed(stepper, contents, expected):
+        if absent := missed(stepper, contents, {problem: kernel.name for problem, kernel in contents.items()}):
             return absent
         if not (compared := logits(stepper, contents)).agree:
             return f"the model's logits differ from stock's: NMSE {compared.nmse:.2g}, bound {compared.bound:.2g}"

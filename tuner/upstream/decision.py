@@ -119,7 +119,6 @@ def _changed(lab: Lab, run: Ready, choices: Sequence[Choice]) -> list[tuple[Step
 
 def _fault(lab: Lab, run: Ready, kept: list[Choice], proposed: list[Choice], suspect: bool) -> str | None:
     for stepper, contents in _changed(lab, run, kept + proposed):
-        names = {problem: kernel.name for problem, kernel in contents.items()}
-        if fault := lab.again_if_lost(partial(together.fault, stepper, contents, names, suspect)):
+        if fault := lab.again_if_lost(partial(together.fault, stepper, contents, suspect)):
             return fault
     return None
