@@ -131,8 +131,10 @@ def compile_tree(recipe: Recipe, changed: Mapping[str, str], home: Path) -> None
         configured.unlink(missing_ok=True)
         generator = ["-G", "Ninja", f"-DCMAKE_MAKE_PROGRAM={shutil.which('ninja', path=ninja.BIN_DIR)}"]
         imports = [f"-DCMAKE_ARCHIVE_OUTPUT_DIRECTORY={folder / 'lib'}"] if sys.platform == "win32" else []
-        command = [str(program), "-S", str(home / "src"), "-B", str(folder), *generator, *imports, *recipe.options()]
-        _require(process.run(command, env), "configure", home)
+        # llama.cpp also finds a compiler cache that is not on PATH, as under cron, and then calls it by name.
+        uncached = [] if shutil.which("ccache") or shutil.which("sccache") else ["-DGGML_CCACHE=OFF"]
+        command = [str(program), "-S", str(home / "src"), "-B", str(folder), *generator, *imports, *uncached]
+        _require(process.run([*command, *recipe.options()], env), "configure", home)
         configured.touch()
 
     with progress.task("Building llama.cpp") as update:
