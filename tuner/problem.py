@@ -3,7 +3,7 @@
 import dataclasses
 import re
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
 
 # In the order of tuner_operand's bits.
 OPERANDS = ("gate", "bias", "gate_bias", "scale", "gate_scale", "shared_expert", "expert_inputs")
@@ -34,7 +34,7 @@ class Problem:
     precision_sum: int = 0
     precision_input: int = 0
 
-    @property
+    @cached_property
     def key(self) -> str:
         """The same text as the table library logs."""
         return (
@@ -44,6 +44,7 @@ class Problem:
         )
 
     @classmethod
+    @lru_cache(maxsize=1 << 16)
     def parse(cls, key: str) -> "Problem":
         match = _PROBLEM.fullmatch(key)
         if not match:

@@ -74,13 +74,13 @@ class Solver:
 
     def config(self, values: Mapping[str, int]) -> Config:
         """Raises ValueError unless `values` gives each parameter a value from its domain."""
-        if set(values) - set(self.extras) != set(self.domain):
+        if values.keys() - self.extras.keys() != self.domain.keys():
             raise ValueError(f"{self.name} takes exactly these parameters: {', '.join(self.domain)}")
         named = {**self.domain, **{name: allowed for name, allowed in self.extras.items() if values.get(name, 0) != 0}}
         for name, allowed in named.items():
             if values[name] not in allowed:
                 raise ValueError(f"{self.name} has no {name}={values[name]}")
-        return tuple((name, int(values[name])) for name in named)
+        return tuple([(name, int(values[name])) for name in named])
 
     def serves(self, problem: Problem, tree: Tree) -> bool:
         return self.applies(problem, tree) and (not self.specialised or problem.type in tree.mmvq_types)

@@ -1,6 +1,6 @@
 """Everything as one JSON document: the records, and the trials and decisions behind them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
@@ -83,7 +83,7 @@ def read(path: Path) -> Contents:
         raise InputError(f"{path} is not whole JSON: {error}.") from None
     found = Contents()
     parts: dict[str, tuple[Callable[[Json], object], list[Any]]] = {
-        "records": (record_from, found.records),
+        "records": (_record, found.records),
         "withdrawn": (withdrawal_from, found.withdrawals),
         "trials": (_trial, found.trials),
         "decisions": (_decision, found.decisions),
@@ -102,14 +102,21 @@ def read(path: Path) -> Contents:
     return found
 
 
-def record_from(item: Json) -> Record:
-    entries = tuple(Entry(**entry | {"config": _config(entry)}) for entry in item["entries"])
-    return validity.record(Record(*_key(item), entries, Provenance(**item["provenance"]), Replay.PENDING))
+def entry_from(item: Json) -> Entry:
+    return Entry(**item | {"config": _config(item)})
+
+
+def record_of(item: Json, entries: Iterable[Entry]) -> Record:
+    return validity.record(Record(*_key(item), tuple(entries), Provenance(**item["provenance"]), Replay.PENDING))
 
 
 def withdrawal_from(item: Json) -> Withdrawal:
     target, problem = _key(item)
     return validity.note(Withdrawal(target, problem.tuned_at, item["solver"], _config(item), item["reason"]))
+
+
+def _record(item: Json) -> Record:
+    return record_of(item, map(entry_from, item["entries"]))
 
 
 def _trial(item: Json) -> Kept:
@@ -130,4 +137,4 @@ def _key(item: Json) -> tuple[Target, Problem]:
 
 
 def _config(item: Json) -> Config:
-    return read_config(item["solver"], ",".join(f"{name}={value}" for name, value in item["config"].items()))
+    return read_config(item["solver"], ",".join([f"{name}={value}" for name, value in item["config"].items()]))

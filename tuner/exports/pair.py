@@ -28,6 +28,8 @@ _Lines = dict[str, tuple[int, dict[str, str]]]
 def one_item(value: object) -> str:
     """JSON on one line, and without the character that ends an item or, in some spreadsheets, a cell."""
     text = to_json(value).decode().replace(";", "\\u003b")
+    if text.isascii() and text.isprintable():
+        return text
     return _BEYOND_ASCII.sub(lambda found: json.dumps(found[0])[1:-1], text)
 
 

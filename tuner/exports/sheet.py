@@ -6,6 +6,7 @@ Each cell but the last is a checked number or name. The last is JSON, so no text
 import csv
 import io
 from collections import defaultdict
+from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
@@ -16,29 +17,31 @@ from tuner.exports import document, files
 from tuner.exports.contents import FORMAT, MALFORMED, Contents, check_format
 from tuner.exports.pair import one_item
 from tuner.problem import Problem, Target
-from tuner.solvers import config_text, parse_config
+from tuner.records import Entry, read_config
+from tuner.solvers import config_text
 
 _SHAPE = "op", "type", "rows", "k", "batch_min", "batch_max", "experts", "experts_used"
 _SERVING = "solver", "config", "time_us", "workspace_bytes"
 _READ = "target", "key", *_SERVING, "details"
 _COLUMNS = "target", "key", *_SHAPE, *_SERVING, "stock_us", "ratio", "details"
+_shape = attrgetter(*_SHAPE)
 
 
 def text(contents: Contents) -> str:
     rows: dict[tuple[Target, Problem], tuple[Problem, list[object]]] = {}
     details: dict[tuple[Target, Problem], dict[str, Any]] = defaultdict(lambda: {"format": FORMAT})
     for record in contents.records:
-        best, stock_us = record.best, record.stock.time_us
+        slot, best, stock_us = record.slot, record.best, record.stock.time_us
         served = [best.solver, config_text(best.config), best.time_us, best.workspace_bytes]
-        rows[record.slot] = record.problem, [*served, stock_us, round(stock_us / best.time_us, 3)]
+        rows[slot] = record.problem, [*served, stock_us, round(stock_us / best.time_us, 3)]
         others = [document.entry_json(entry) for entry in record.entries[1:]]
-        details[record.slot].update(evidence=best.evidence, others=others, provenance=vars(record.provenance))
+        details[slot].update(evidence=best.evidence, others=others, provenance=vars(record.provenance))
     for w in contents.withdrawals:
         rows.setdefault(w.slot, (w.problem, [""] * (len(_SERVING) + 2)))
         withdrawn = {"solver": w.solver, "config": dict(w.config), "reason": w.reason}
         details[w.slot].setdefault("withdrawn", []).append(withdrawn)
     cells = [
-        [str(slot[0]), problem.key, *(getattr(problem, name) for name in _SHAPE), *figures, one_item(details[slot])]
+        [str(slot[0]), problem.key, *_shape(problem), *figures, one_item(details[slot])]
         for slot, (problem, figures) in rows.items()
     ]
     out = io.StringIO()
@@ -77,12 +80,6 @@ def _take(row: dict[str, str], delimiter: str, path: Path, found: Contents) -> N
     check_format(details["format"], path)
     found.withdrawals.extend(document.withdrawal_from(item | key) for item in details.get("withdrawn", ()))
     if row["solver"] or "provenance" in details:
-        best = {
-            "solver": row["solver"],
-            "config": dict(parse_config(row["config"])),
-            "time_us": number("time_us"),
-            "workspace_bytes": int(number("workspace_bytes")),
-            "evidence": details["evidence"],
-        }
-        entries = [best, *details["others"]]
-        found.records.append(document.record_from(key | {"entries": entries, "provenance": details["provenance"]}))
+        config = read_config(row["solver"], row["config"])
+        best = Entry(row["solver"], config, number("time_us"), int(number("workspace_bytes")), details["evidence"])
+        found.records.append(document.record_of(details | key, [best, *map(document.entry_from, details["others"])]))
