@@ -103,7 +103,8 @@ def read(path: Path) -> Contents:
 
 
 def entry_from(item: Json) -> Entry:
-    return Entry(**item | {"config": _config(item)})
+    fields: Json = {**item, "config": _config(item)}
+    return Entry(**fields)
 
 
 def record_of(item: Json, entries: Iterable[Entry]) -> Record:
