@@ -54,7 +54,7 @@ def build(options: argparse.Namespace, out: Path) -> None:
     # With the options and the layout of `tuner prepare`, ccache has every object that apply does not touch.
     backend = BACKENDS[space.backend]
     recipe = base.Recipe(tree, backend.toolchain(archs), portable=not backend.on_host)
-    env = {**os.environ, **recipe.toolchain.kernels.env, "CCACHE_BASEDIR": str(out), "CCACHE_NOHASHDIR": "1"}
+    env = {**os.environ, **recipe.environment(out)}
     subprocess.run(["cmake", "-S", out / "src", "-B", out / "build", "-GNinja", *recipe.options()], env=env, check=True)
     targets = "--target", "llama-bench", "--parallel", str(process.usable_cores())
     subprocess.run(["cmake", "--build", out / "build", *targets], env=env, check=True)

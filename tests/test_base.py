@@ -1,7 +1,12 @@
 """Building llama.cpp in a user's environment."""
 
 import os
+import platform
+import shutil
+import subprocess
 from pathlib import Path
+
+import pytest
 
 from tuner.backends import BACKENDS
 from tuner.build import base
@@ -27,3 +32,30 @@ def test_a_ccache_that_is_not_on_the_path_does_not_stop_the_build(tree, tmp_path
     base.compile_tree(base.Recipe(tree, BACKENDS["cpu"].toolchain(["cpu"])), ONE_FILE, tmp_path / "home")
 
     assert (tmp_path / "home/build/libllama.a").exists()
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="The second CPU is an x86-64 one.")
+def test_machines_that_share_a_cache_each_get_a_base_for_their_own_cpu(tree, tmp_path, monkeypatch):
+    # One compiler on two machines: the same program and flags, and another meaning of `native`.
+    compiler = tmp_path / "c++"
+    compiler.write_text(f'#!/bin/bash\nexec {shutil.which("c++")} "${{@/#-march=native/-march=$CPU}}"\n')
+    compiler.chmod(0o755)
+    project = {
+        "CMakeLists.txt": ONE_FILE["CMakeLists.txt"].replace("add_library(llama STATIC one.c)", "")
+        + "add_executable(llama one.cpp)\ntarget_compile_options(llama PRIVATE -march=native)\n"
+        + "set_target_properties(llama PROPERTIES RUNTIME_OUTPUT_DIRECTORY bin)\n",
+        "one.cpp": "int main() {\n#ifdef __SSE4_2__\nreturn 42;\n#endif\n}\n",
+    }
+    monkeypatch.setattr(base.hooks, "hooked_files", lambda tree: project)
+    for name, value in {"CXX": compiler, "TUNER_CACHE": tmp_path / "cache", "CCACHE_DIR": tmp_path / "ccache"}.items():
+        monkeypatch.setenv(name, str(value))
+
+    def built_on(cpu):
+        monkeypatch.setenv("CPU", cpu)
+        program = base.build(base.Recipe(tree, BACKENDS["cpu"].toolchain(["cpu"])), BACKENDS["cpu"]).bin / "llama"
+        return program, subprocess.run([program], check=False).returncode
+
+    newer, older, again = map(built_on, ["nehalem", "x86-64", "nehalem"])
+
+    assert (newer[1], older[1]) == (42, 0)
+    assert again == newer

@@ -143,9 +143,10 @@ def test_the_weekly_upgrade(cli, tiny, tmp_path):
     cli.json("apply", *own)
     with pytest.MonkeyPatch.context() as patch:
         # With ccache, the objects that the run has built then serve this build too.
-        patch.setenv("CCACHE_BASEDIR", str(ROOT.parent.resolve()))
-        patch.setenv("CCACHE_NOHASHDIR", "1")
-        trees.configure(ROOT, BUILD, *base.Recipe(old, BACKENDS["cpu"].toolchain([])).options())
+        recipe = base.Recipe(old, BACKENDS["cpu"].toolchain([]))
+        for name, value in recipe.environment(ROOT.parent.resolve()).items():
+            patch.setenv(name, value)
+        trees.configure(ROOT, BUILD, *recipe.options())
         whole = compiled(build())
         assert hits(first) == accepted(first) != set()
 

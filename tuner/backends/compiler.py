@@ -33,6 +33,11 @@ class Compiler:
     def executable(self, sources: Sequence[Path], output: Path) -> process.Finished:
         return self._link([], sources, output, [])
 
+    def native_macros(self) -> str:
+        """They name the instructions that it would use for this machine's CPU. MSVC cannot tell."""
+        command: process.Command = [self.program, "-march=native", "-dM", "-E", "-x", "c++", os.devnull]
+        return "" if self.msvc else process.run(command, self.env, timeout=60).output
+
     def _link(
         self, options: Sequence[str], sources: Sequence[Path], output: Path, libraries: Sequence[Path]
     ) -> process.Finished:

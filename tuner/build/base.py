@@ -7,6 +7,7 @@ import shutil
 import sys
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 import cmake
@@ -72,6 +73,16 @@ class Recipe:
             *self.user_options,
         ]
 
+    @cached_property
+    def cpu(self) -> str:
+        """Machines may share a cache, and what was built for one CPU can crash another."""
+        return "portable" if self.portable else paths.digest(self.toolchain.host.native_macros())
+
+    def environment(self, home: Path) -> dict[str, str]:
+        """With it, ccache, which llama.cpp uses if it is installed, shares objects between builds for one CPU."""
+        ccache = {"CCACHE_BASEDIR": str(home), "CCACHE_NOHASHDIR": "1", "CCACHE_NAMESPACE": f"tuner-{self.cpu}"}
+        return {**self.toolchain.kernels.env, **ccache}
+
 
 def tools_to_build(asked: Sequence[str] | None, backend: Backend) -> Sequence[str]:
     """On a GPU, whoever gets programs also needs the one that fits a model to the card."""
@@ -99,7 +110,8 @@ def is_on(value: str) -> bool:
 def build(recipe: Recipe, backend: Backend) -> Base:
     files = hooks.hooked_files(recipe.tree)
     compilers = recipe.toolchain.kernels.version, recipe.toolchain.host.version
-    home = paths.cache("base", f"{backend.name}-{paths.digest(str(recipe.tree.root), recipe.options(), compilers)}")
+    made_from = paths.digest(str(recipe.tree.root), recipe.options(), compilers, recipe.cpu)
+    home = paths.cache("base", f"{backend.name}-{made_from}")
     with FileLock(home / "lock"):
         compile_tree(recipe, files, home)
         root = recipe.tree.root
@@ -122,8 +134,7 @@ def compile_tree(recipe: Recipe, changed: Mapping[str, str], home: Path) -> None
     folder = home / "build"
     new_files = copy_tree(recipe.tree, changed, home / "src")
 
-    # With these, ccache, which llama.cpp uses if it is installed, shares objects between the tuner's builds.
-    env = {**recipe.toolchain.kernels.env, "CCACHE_BASEDIR": str(home), "CCACHE_NOHASHDIR": "1"}
+    env = recipe.environment(home)
     program = Path(cmake.CMAKE_BIN_DIR, "cmake")
     configured = home / "configured"
     # llama.cpp globs its sources, so a new file is only seen by configuring again.
