@@ -36,6 +36,7 @@ CASES = {
     "8b": Case(
         "llama3-8b-q4_k_m", bench_flags="-p 1,2,3,5,8,17,33,100,300,511,512,513 -n 128", untuned="llama3.2-3b-iq4_xs"
     ),
+    "8b-tg": Case("llama3-8b-q4_k_m", "--batch 1", "-p 0 -n 128"),
     "8b-ub2048": Case("llama3-8b-q4_k_m", "--ubatch 2048 --batch 2048", "-ub 2048 -p 2048 -n 0"),
     "7b": Case("llama2-7b-q4_0", "--batch 1", "-p 0 -n 128"),
     "3b": Case("llama3.2-3b-iq4_xs", "--batch 1", "-p 0 -n 128"),
