@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import operator
 from collections.abc import Container, Mapping
 from dataclasses import dataclass
 from enum import StrEnum
@@ -17,9 +18,15 @@ from tuner.solvers import GPU_SOLVERS, ROWS, STOCK, Config, Solver, config_text,
 _SOLVERS = {solver.name: solver for solver in (*GPU_SOLVERS, ROWS)}
 
 
-@lru_cache(maxsize=1 << 17)
+@lru_cache
+def _choices(solver: Solver) -> list[set[tuple[str, int]]]:
+    return [{(name, value) for value in allowed} for name, allowed in solver.domain.items()]
+
+
 def valid_config(solver: Solver, config: Config) -> Config:
-    """In the solver's own spelling, or ValueError."""
+    """In the solver's own spelling, or ValueError. Nearly all are in it already, which is quick to see."""
+    if len(config) == len(choices := _choices(solver)) and all(map(operator.contains, choices, config)):
+        return config
     if len(values := dict(config)) < len(config):
         raise ValueError(f"{solver.name}'s config gives a parameter twice")
     return solver.config(values)

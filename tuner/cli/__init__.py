@@ -1,5 +1,7 @@
 """The command line. Each module here holds one group of commands, and no logic."""
 
+import atexit
+import gc
 import sys
 from importlib import import_module
 
@@ -27,6 +29,8 @@ def application(command: str | None = None) -> typer.Typer:
 
 
 def main() -> None:
+    # Or the interpreter would go through every object on its way out, which takes a second after a large import.
+    atexit.register(gc.freeze)
     try:
         application(*sys.argv[1:2])(prog_name="tuner")
     except TunerError as error:
