@@ -69,6 +69,7 @@ def test_a_campaign_is_watched_stopped_and_resumed_and_a_bad_model_stops_no_othe
     assert first["run"]["accepted"]
     assert all(problem["kernel"].encode() in library for problem in first["run"]["accepted"])
     assert "cut.gguf" in Path(result["report"]).read_text("utf-8")
+    assert {"Predicted", "Measured"} <= set(cli("status", "night.yaml").stdout.split())
     assert "Interrupted" in Path("night-results/campaign.log").read_text("utf-8")
 
 

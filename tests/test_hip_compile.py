@@ -1,7 +1,11 @@
 """What clang can show without an AMD GPU."""
 
+import dataclasses
+import re
 import shutil
+import sys
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import doubles
 import pybind11
@@ -67,6 +71,28 @@ def test_the_solvers_for_batches_and_experts_compile(tree, arch):
     assert [result for result in built.values() if not isinstance(result, Compiled)] == []
     # A tile of the input alone takes 144 bytes a column, none of which the compiler reports for the kernel itself.
     assert 144 * upstream["tile_columns"] < built[tiles].resources.shared_bytes <= 64 * 1024
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="The double replaces the runtime with GNU ld's --as-needed.")
+@pytest.mark.parametrize(("arch", "threads"), [("gfx1201", [96, 96, 0]), ("gfx942", [0, 0, 192])])
+def test_the_host_launches_the_threads_that_were_compiled_or_declines(tree, tmp_path, arch, threads):
+    hip = builder(tree, arch)
+    config = dict(configs(arch)[0]) | {"nwarps": 3, "threads_per_row": 32, "split_k": 1, "inline_quantize": 1}
+    kernel = MMVQ.kernel(Problem("q4_K", 4096, 4096), config)
+    unit, library = tmp_path / f"unit{hip.compiler.source_suffix}", tmp_path / "unit.so"
+    unit.write_text(hip.source([kernel]))
+    runtime = shutil.copy(Path(doubles.__file__).with_name("hip-launch.cpp"), unit.with_stem("runtime"))
+    compiler = dataclasses.replace(hip.compiler, link_flags=(*hip.compiler.link_flags, "-Wl,--as-needed"))
+    result = compiler.shared_library([unit, runtime], library, hip.includes)
+    assert result.ok, result.complaint()
+
+    ask = f"""import ctypes
+lib = ctypes.CDLL({str(library)!r})
+print([lib.threads_on(lib.{kernel.symbol}, *device) for device in [(32, 64), (32, 12), (64, 304)]])"""
+    asked = process.run([sys.executable, "-c", ask])
+    assert asked.output.splitlines()[-1] == str(threads)
+    # The code object's notes, in MessagePack: the block that the device code was compiled for.
+    assert bytes([max(threads)]) in re.findall(rb"\.max_flat_workgroup_size\xcc?(.)", library.read_bytes())
 
 
 def test_every_weight_type_compiles_for_rdna4_without_spilling(tree):

@@ -92,9 +92,8 @@ def test_a_second_run_reuses_the_trials_and_records(cli, against_slow_stock, slo
     assert (second["trials"]["ok"], second["trials"]["reused"]) == (0, first["trials"]["ok"])
     assert {p["kernel"] for p in second["accepted"]} >= {p["kernel"] for p in first["accepted"]}
     text.run(second)
-    assert re.search(
-        r"stand-in.*q6_K 512x1536 +rows.*End to end.*95% interval.*Next: ", capsys.readouterr().out, re.DOTALL
-    )
+    shown = " ".join(capsys.readouterr().out.split())
+    assert re.search(r"stand-in.*timed alone.*q6_K 512x1536 rows.*End to end.*95% interval.*Next: ", shown)
 
 
 @linux_only
