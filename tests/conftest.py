@@ -15,6 +15,13 @@ from tuner.model import synth
 from tuner.source import default
 
 
+def pytest_configure():
+    """Each parallel worker keeps to its own cores: ggml's threads wait for each other, and crawl on a shared one."""
+    if sys.platform == "linux" and (worker := os.environ.get("PYTEST_XDIST_WORKER")):
+        cores, workers = sorted(os.sched_getaffinity(0)), int(os.environ["PYTEST_XDIST_WORKER_COUNT"])
+        os.sched_setaffinity(0, cores[int(worker.removeprefix("gw")) % len(cores) :: workers])
+
+
 @pytest.fixture(autouse=True)
 def own_folders(tmp_path, monkeypatch):
     monkeypatch.setenv("TUNER_CACHE", str(paths.cache()))

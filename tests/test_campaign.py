@@ -22,9 +22,8 @@ from tuner.database import Database
 from tuner.errors import InputError
 from tuner.reports import saved
 
-pytestmark = pytest.mark.timed
 
-
+@pytest.mark.timed
 @linux_only
 def test_a_campaign_is_watched_stopped_and_resumed_and_a_bad_model_stops_no_other(cli, tiny, tmp_path, monkeypatch):
     Path("cut.gguf").write_bytes(tiny.read_bytes()[:200])

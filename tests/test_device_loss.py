@@ -17,8 +17,6 @@ from tuner.worker import supervisor
 from tuner.worker.bench import Bench
 from tuner.worker.table import Loadable
 
-pytestmark = pytest.mark.timed
-
 # In place of Python: while the file counts above zero, the device is still away.
 RESETTING_DEVICE = """
 import os, pathlib, sys

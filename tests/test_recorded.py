@@ -20,7 +20,6 @@ from tuner.search import loop
 from tuner.solvers import MMVQ, ROWS, STOCK
 
 pytestmark = [
-    pytest.mark.timed,
     pytest.mark.skipif(sys.platform != "linux", reason="stock is slowed through LD_PRELOAD"),
     pytest.mark.usefixtures("nothing_shipped"),
 ]
@@ -154,6 +153,7 @@ def test_a_replay_covers_both_ends_of_a_range_and_marks_the_record(lab, load):
     assert (lab.database.record(lab.target, ranged).replay, lab.database.withdrawals()) == (Replay.FAILED, [])
 
 
+@pytest.mark.timed
 def test_an_imported_stale_record_reaches_a_verified_build_through_python(lab, load):
     plant(lab, load, UNUSUAL, kernel_source="older")
     transfer.export(Path("t.db"), Path("out"), Selection())

@@ -25,8 +25,6 @@ from tuner.reports import text
 from tuner.run import run
 from tuner.source import hooks
 
-pytestmark = pytest.mark.timed
-
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="stock is altered through LD_PRELOAD")
 
 
@@ -61,6 +59,7 @@ def against_slow_stock(cli, tiny, slow_stock, tmp_path_factory):
     return cli.json("run", *arguments, "--trials", 3, env=slow_stock), arguments, folder
 
 
+@pytest.mark.timed
 @linux_only
 def test_against_a_slowed_baseline_right_kernels_are_accepted_and_built_in(against_slow_stock):
     result, _, folder = against_slow_stock
@@ -77,6 +76,7 @@ def test_against_a_slowed_baseline_right_kernels_are_accepted_and_built_in(again
     assert query(folder / "tuning.db", "PRAGMA user_version") == [(2,)]
 
 
+@pytest.mark.timed
 @linux_only
 def test_what_cannot_be_tuned_is_skipped_by_name(against_slow_stock):
     reasons = {item["tensor"]: item["reason"] for item in against_slow_stock[0]["skipped"]}
@@ -85,6 +85,7 @@ def test_what_cannot_be_tuned_is_skipped_by_name(against_slow_stock):
     assert all("attn_output" in name and "repacks" in reason for name, reason in reasons.items())
 
 
+@pytest.mark.timed
 @linux_only
 def test_a_second_run_reuses_the_trials_and_records(cli, against_slow_stock, slow_stock, capsys):
     first, arguments, _ = against_slow_stock
@@ -96,6 +97,7 @@ def test_a_second_run_reuses_the_trials_and_records(cli, against_slow_stock, slo
     assert re.search(r"stand-in.*timed alone.*q6_K 512x1536 rows.*End to end.*95% interval.*Next: ", shown)
 
 
+@pytest.mark.timed
 @linux_only
 @pytest.mark.parametrize("switch", ["on", "off"])
 def test_the_output_folder_runs_by_itself_and_logs_its_hits(against_slow_stock, tree, tiny, switch):
@@ -107,6 +109,7 @@ def test_the_output_folder_runs_by_itself_and_logs_its_hits(against_slow_stock, 
     assert re.search(r"^tuner: miss \S+ mul_mat-q6_K-512x1536-b3\.3-", log, re.MULTILINE)
 
 
+@pytest.mark.timed
 @linux_only
 def test_the_patch_applies_to_the_untouched_source(against_slow_stock, tree):
     result = against_slow_stock[0]
@@ -115,6 +118,7 @@ def test_the_patch_applies_to_the_untouched_source(against_slow_stock, tree):
     assert not (tree.root / hooks.FOLDER).exists()
 
 
+@pytest.mark.timed
 @linux_only
 def test_a_config_that_breaks_the_logits_is_withdrawn(tmp_path, slow_stock, monkeypatch):
     monkeypatch.setenv("LD_PRELOAD", slow_stock["LD_PRELOAD"])

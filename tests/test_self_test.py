@@ -13,8 +13,6 @@ from tuner.search import space
 from tuner.self_test import launch, steps
 from tuner.solvers import MMVQ
 
-pytestmark = pytest.mark.timed
-
 HEALTHY = {"ok": True, "checks": []}
 
 

@@ -10,8 +10,6 @@ from pathlib import Path
 
 import pytest
 
-pytestmark = pytest.mark.timed
-
 CHECKOUT = Path(__file__).parent.parent
 
 
