@@ -8,6 +8,7 @@ import sys
 import pytest
 
 from tuner import paths
+from tuner.accept import together
 from tuner.backends import BACKENDS
 from tuner.database import shipped
 from tuner.errors import TunerError
@@ -33,6 +34,12 @@ def own_folders(tmp_path, monkeypatch):
 @pytest.fixture
 def nothing_shipped(tmp_path, monkeypatch):
     monkeypatch.setattr(shipped, "FOLDER", tmp_path / "none")
+
+
+@pytest.fixture
+def short_rounds(monkeypatch):
+    """For runs against a stock that is slowed on purpose, where a few tokens show the difference."""
+    monkeypatch.setattr(together, "_TOKENS", together._FEW_TOKENS)
 
 
 @pytest.fixture(scope="session")

@@ -9,7 +9,7 @@ import faulty
 import pytest
 import yaml
 
-from tuner import hardware
+from tuner import hardware, start
 from tuner.backends import BACKENDS
 from tuner.options import Options
 from tuner.search.trial import try_kernel
@@ -38,6 +38,12 @@ def with_faulty_solver(where):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(backend, "solvers", (*backend.solvers, faulty.CPU if where == "cpu" else faulty.GPU))
         yield
+
+
+def keep_weights_warm(patch):
+    """Outrunning the real cache takes most of a test's time, and changes nothing where stock is slowed on purpose."""
+    setup = start.Setup
+    patch.setattr(start, "Setup", lambda *fields: dataclasses.replace(setup(*fields), cache_bytes=1 << 20))
 
 
 def faulty_space(where, folder, faults):

@@ -29,7 +29,6 @@ from tuner.search.line import Line
 from tuner.search.study import Study
 from tuner.solvers import MMQ, MMVQ, ROWS, STOCK
 from tuner.worker.bench import Baseline, Bench
-from tuner.worker.supervisor import Setup
 from tuner.workload import Job
 
 pytestmark = pytest.mark.timed
@@ -52,15 +51,14 @@ def machine(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("LD_PRELOAD", f"{folder / 'hooks.so'} {faulty.preloadable('slow-stock', folder)}")
         patch.setenv("DOUBLE_RUNTIME", str(runtime))
-        # Outrunning the real cache would take most of these tests' time.
-        patch.setattr(start, "Setup", lambda *fields: dataclasses.replace(Setup(*fields), cache_bytes=1 << 20))
+        labs.keep_weights_warm(patch)
         for name, method in means.items():
             patch.setattr(BACKENDS["cpu"], name, method, raising=False)
         yield sensor
 
 
 @linux_only
-def test_a_run_stores_launches_and_counters_and_reports_time_and_energy(machine, tmp_path):
+def test_a_run_stores_launches_and_counters_and_reports_time_and_energy(machine, short_rounds, tmp_path):
     result = run(labs.options("cpu", tmp_path, trials=2)).to_json()
     assert result == json.loads((tmp_path / "tuned/run.json").read_text())
     assert "MMVQ" in (tmp_path / "tuned/report.html").read_text()

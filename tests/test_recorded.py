@@ -154,7 +154,7 @@ def test_a_replay_covers_both_ends_of_a_range_and_marks_the_record(lab, load):
 
 
 @pytest.mark.timed
-def test_an_imported_stale_record_reaches_a_verified_build_through_python(lab, load):
+def test_an_imported_stale_record_reaches_a_verified_build_through_python(lab, load, short_rounds):
     plant(lab, load, UNUSUAL, kernel_source="older")
     transfer.export(Path("t.db"), Path("out"), Selection())
     merge.take_in(Path("new.db"), [Path("out")], Selection(), merge.Policy.KEEP)

@@ -120,8 +120,9 @@ def test_the_patch_applies_to_the_untouched_source(against_slow_stock, tree):
 
 @pytest.mark.timed
 @linux_only
-def test_a_config_that_breaks_the_logits_is_withdrawn(tmp_path, slow_stock, monkeypatch):
+def test_a_config_that_breaks_the_logits_is_withdrawn(tmp_path, slow_stock, short_rounds, monkeypatch):
     monkeypatch.setenv("LD_PRELOAD", slow_stock["LD_PRELOAD"])
+    labs.keep_weights_warm(monkeypatch)
     with labs.with_faulty_solver("cpu"):
         space = labs.faulty_space("cpu", tmp_path, ["wrong_in_the_model"])
         result = run(labs.options("cpu", tmp_path, space=space)).to_json()

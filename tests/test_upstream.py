@@ -129,7 +129,7 @@ def test_a_tree_that_skips_weights_is_reported_as_wrong_and_not_timed(cli, tree,
     assert "**Wrong.**" in text and "outputs are off" in text and "faster" not in text
 
 
-def test_a_slower_build_is_a_regression(tiny, tmp_path):
+def test_a_slower_build_is_a_regression(tiny, short_rounds, tmp_path):
     options = Options(arch="cpu", batches="1", tools=[], llama_flags=["-t", "1"])
     site = small_cache(options)
     slowed = dataclasses.replace(site.setup, pin={"LD_PRELOAD": faulty.preloadable("slow-stock", tmp_path)})
