@@ -43,6 +43,8 @@ def test_a_run_completes_from_the_installed_wheel(wheel, tmp_path, monkeypatch):
 
     where = subprocess.check_output([python, "-c", "import tuner; print(tuner.__file__)"], text=True)
     assert Path(where.strip()).is_relative_to(home)
+    version = subprocess.check_output([python.with_name("tuner"), "--version"], text=True)
+    assert version.split() == wheel.name.split("-")[:2]
     flags = ["--arch", "cpu", "--batch", "1", "--trials", "1", "-o", "tuned build", "--json"]
     result = json.loads(subprocess.check_output([python.with_name("tuner"), "run", *flags]))
     assert result["trials"]["ok"] > 0 and (tmp_path / "tuned build" / "report.html").exists()

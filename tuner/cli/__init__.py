@@ -3,7 +3,8 @@
 import atexit
 import gc
 import sys
-from importlib import import_module
+from importlib import import_module, metadata
+from typing import Annotated
 
 import typer
 
@@ -11,6 +12,18 @@ from tuner import progress
 from tuner.errors import TunerError
 
 _GROUPS = "tuning", "trace", "analysis", "apply", "db", "campaign", "studies"
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        typer.echo(f"tuner {metadata.version('tuner')}")
+        raise typer.Exit
+
+
+def _options(
+    _: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
+) -> None:
+    pass
 
 
 def application(command: str | None = None) -> typer.Typer:
@@ -22,7 +35,7 @@ def application(command: str | None = None) -> typer.Typer:
         pretty_exceptions_enable=False,
     )
     # With a callback, even a lone command keeps its name.
-    app.callback()(lambda: None)
+    app.callback()(_options)
     for group in [command] if command in ("apply", "db") else _GROUPS:
         app.add_typer(import_module(f"tuner.cli.{group}").app)
     return app
