@@ -12,10 +12,11 @@ from tuner.upstream import programs
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="the doubles are shell scripts")
 
 CASE = "MUL_MAT(type_a=q4_K,type_b=f32,m=16,n=1,k=256)"
+ESTIMATE = "0.04.256.667 I Final estimate: PPL = 6.2400 +/- 0.03000\n"
 FIGURES = """\
 Mean PPL(Q)                   :   6.250000 ±   0.040000
-Mean PPL(base)                :   6.240000 ±   0.030000
-Mean PPL(Q)/PPL(base)         :   1.001603 ±   0.000100
+Mean PPL(base)                :   6.220000 ±   0.029000
+Mean PPL(Q)/PPL(base)         :   1.004823 ±   0.000100
 Mean    KLD:  -0.000000 ±       -nan
 Same top p: 99.500 ± 0.100 %
 """
@@ -59,7 +60,7 @@ def quality(tmp_path, first, second):
 
 
 def test_the_perplexities_go_to_the_right_builds_and_commands_name_no_folder(tmp_path):
-    found = quality(tmp_path, "", FIGURES)
+    found = quality(tmp_path, ESTIMATE, FIGURES)
     assert found.figures == {
         "before": (6.24, 0.03),
         "after": (6.25, 0.04),
@@ -73,4 +74,4 @@ def test_a_short_text_and_a_perplexity_of_nan_give_no_figures(tmp_path):
     with pytest.raises(InputError, match="too short for a perplexity: it needs at least 1024 tokens"):
         quality(tmp_path, "perplexity: you need at least 1024 tokens to evaluate perplexity\n", "")
     with pytest.raises(TunerError, match="gave no result"):
-        quality(tmp_path, "", FIGURES.replace("6.250000", "nan"))
+        quality(tmp_path, ESTIMATE, FIGURES.replace("6.250000", "nan"))

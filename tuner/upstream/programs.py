@@ -16,10 +16,11 @@ OPS = "MUL_MAT.*"
 # The first build's logits go to disk, at up to 130 MB a chunk.
 _CONTEXT, _CHUNKS = 512, 16
 _FIGURES = {
-    "before": r"Mean PPL\(base\)",
-    "after": r"Mean PPL\(Q\)",
-    "kl_divergence": r"Mean +KLD",
-    "same_top_percent": "Same top p",
+    # Not the second run's PPL(base): that comes from the stored logits, which are clipped, and reads too low.
+    "before": "Final estimate: PPL =",
+    "after": r"^Mean PPL\(Q\) *:",
+    "kl_divergence": r"^Mean +KLD:",
+    "same_top_percent": "^Same top p:",
 }
 
 
@@ -74,11 +75,12 @@ def quality(before: Site, after: Site, model: Path, flags: Sequence[str], text: 
         first = _run(before, PERPLEXITY, real)
         if short := re.search(r"you need at least (\d+) tokens", first.output):
             raise InputError(f"{text} is too short for a perplexity: it needs at least {short[1]} tokens.")
-        result = _run(after, PERPLEXITY, [*real, "--kl-divergence"]) if first.ok else first
+        second = _run(after, PERPLEXITY, [*real, "--kl-divergence"]) if first.ok else first
     figures = {}
     for name, label in _FIGURES.items():
-        if not (found := re.search(rf"^{label} *: *(-?[\d.]+) \S+ +(-?[\d.]+|-?nan)", result.output, re.MULTILINE)):
-            raise TunerError(f"{PERPLEXITY} gave no result for {model.name}:\n{result.complaint(3)}")
+        run = first if name == "before" else second
+        if not (found := re.search(rf"{label} *(-?[\d.]+) \S+ +(-?[\d.]+|-?nan)", run.output, re.MULTILINE)):
+            raise TunerError(f"{PERPLEXITY} gave no result for {model.name}:\n{run.complaint(3)}")
         figures[name] = float(found[1]), 0.0 if "nan" in found[2] else float(found[2])
     shown = process.quoted([PERPLEXITY, *arguments(model.name, text.name, "logits")])
     return Quality([f"A/{shown}", f"B/{shown} --kl-divergence"], figures)
