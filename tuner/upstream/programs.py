@@ -15,13 +15,6 @@ BACKEND_OPS, PERPLEXITY = "test-backend-ops", "llama-perplexity"
 OPS = "MUL_MAT.*"
 # The first build's logits go to disk, at up to 130 MB a chunk.
 _CONTEXT, _CHUNKS = 512, 16
-_FIGURES = {
-    # Not the second run's PPL(base): that comes from the stored logits, which are clipped, and reads too low.
-    "before": "Final estimate: PPL =",
-    "after": r"^Mean PPL\(Q\) *:",
-    "kl_divergence": r"^Mean +KLD:",
-    "same_top_percent": "^Same top p:",
-}
 
 
 @dataclass(frozen=True)
@@ -70,17 +63,23 @@ def quality(before: Site, after: Site, model: Path, flags: Sequence[str], text: 
         sizes = ["-c", str(_CONTEXT), "-b", str(_CONTEXT), "--chunks", str(_CHUNKS)]
         return ["-m", model, "-f", text, *flags, *sizes, "--kl-divergence-base", logits]
 
+    def figure(run: process.Finished, label: str) -> tuple[float, float]:
+        if not (found := re.search(rf"{label} *(-?[\d.]+) \S+ +(-?[\d.]+|-?nan)", run.output, re.MULTILINE)):
+            raise TunerError(f"{PERPLEXITY} gave no result for {model.name}:\n{run.complaint(3)}")
+        return float(found[1]), 0.0 if "nan" in found[2] else float(found[2])
+
     with tempfile.TemporaryDirectory(dir=paths.cache("models")) as scratch:
         real = arguments(model, text, Path(scratch, "logits"))
         first = _run(before, PERPLEXITY, real)
         if short := re.search(r"you need at least (\d+) tokens", first.output):
             raise InputError(f"{text} is too short for a perplexity: it needs at least {short[1]} tokens.")
         second = _run(after, PERPLEXITY, [*real, "--kl-divergence"]) if first.ok else first
-    figures = {}
-    for name, label in _FIGURES.items():
-        run = first if name == "before" else second
-        if not (found := re.search(rf"{label} *(-?[\d.]+) \S+ +(-?[\d.]+|-?nan)", run.output, re.MULTILINE)):
-            raise TunerError(f"{PERPLEXITY} gave no result for {model.name}:\n{run.complaint(3)}")
-        figures[name] = float(found[1]), 0.0 if "nan" in found[2] else float(found[2])
+    figures = {
+        # Not the second run's PPL(base): that comes from the stored logits, which are clipped, and reads too low.
+        "before": figure(first, "Final estimate: PPL ="),
+        "after": figure(second, r"^Mean PPL\(Q\) *:"),
+        "kl_divergence": figure(second, r"^Mean +KLD:"),
+        "same_top_percent": figure(second, "^Same top p:"),
+    }
     shown = process.quoted([PERPLEXITY, *arguments(model.name, text.name, "logits")])
     return Quality([f"A/{shown}", f"B/{shown} --kl-divergence"], figures)
