@@ -40,10 +40,10 @@ def with_faulty_solver(where):
         yield
 
 
-def keep_weights_warm(patch):
+def keep_weights_warm(patch, cache_bytes=1 << 20):
     """Outrunning the real cache takes most of a test's time, and changes nothing where stock is slowed on purpose."""
     setup = start.Setup
-    patch.setattr(start, "Setup", lambda *fields: dataclasses.replace(setup(*fields), cache_bytes=1 << 20))
+    patch.setattr(start, "Setup", lambda *fields: dataclasses.replace(setup(*fields), cache_bytes=cache_bytes))
 
 
 def faulty_space(where, folder, faults):

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import doubles
 import faulty
+import labs
 import pytest
 from typer.testing import CliRunner
 
@@ -28,6 +29,7 @@ pytestmark = [pytest.mark.timed, pytest.mark.skipif(sys.platform != "linux", rea
 MATMUL = "ggml/src/ggml-cpu/ggml-cpu.c"
 NARROW = Problem("", 128, 256)
 ODD = Problem("", 257, 512)
+CACHE_BYTES = 1 << 13
 
 
 def cpu_table(tree):
@@ -45,12 +47,6 @@ def cpu_table(tree):
     )
 
 
-def small_cache(options, site=start.site):
-    """The double's delays decide every timing, so the weights need not be cold."""
-    built = site(options)
-    return dataclasses.replace(built, setup=dataclasses.replace(built.setup, cache_bytes=1 << 13))
-
-
 @pytest.fixture(scope="module")
 def tuned(tree, tiny, tmp_path_factory):
     folder = tmp_path_factory.mktemp("upstream")
@@ -62,7 +58,7 @@ def tuned(tree, tiny, tmp_path_factory):
             architectures, "spaces", lambda _: {"double": SolverSpace(trials=2, parameters={"value": [0, 1]})}
         )
         patch.setattr(space, "tables", lambda tree_, arch, warp_size: [cpu_table(tree)])
-        patch.setattr(start, "site", small_cache)
+        labs.keep_weights_warm(patch, CACHE_BYTES)
         patch.setattr(spread, "SHAPES", (NARROW, ODD))
         patch.setattr(run, "diff", lambda _, kernels, diff=run.diff: diff(tree, kernels))
         words = ["run", "--upstream", "--json", "--arch", "cpu", "--batch", "1", "--tool", "none"]
@@ -129,9 +125,10 @@ def test_a_tree_that_skips_weights_is_reported_as_wrong_and_not_timed(cli, tree,
     assert "**Wrong.**" in text and "outputs are off" in text and "faster" not in text
 
 
-def test_a_slower_build_is_a_regression(tiny, short_rounds, tmp_path):
+def test_a_slower_build_is_a_regression(tiny, short_rounds, tmp_path, monkeypatch):
+    labs.keep_weights_warm(monkeypatch, CACHE_BYTES)
     options = Options(arch="cpu", batches="1", tools=[], llama_flags=["-t", "1"])
-    site = small_cache(options)
+    site = start.site(options)
     slowed = dataclasses.replace(site.setup, pin={"LD_PRELOAD": faulty.preloadable("slow-stock", tmp_path)})
     a, b = builds.Build("a", "", site), builds.Build("b", "", dataclasses.replace(site, setup=slowed))
     result = compare.measured(a, b, compare.requests(options, [str(tiny)]), compare.Evidence(ops=None))
