@@ -62,7 +62,8 @@ def build(options: argparse.Namespace, out: Path) -> None:
 
 def compare(options: argparse.Namespace, out: Path, run_flags: list[str]) -> None:
     started, model = time.monotonic(), f"synth:{options.stand_in}"
-    where: list[str | Path] = ["--db", imported(out), "-o", out / "fast"]
+    # The shipped records would hide an import that lost the run's.
+    where: list[str | Path] = ["--no-system", "--db", imported(out), "-o", out / "fast"]
     fast = tuner("run", "--json", "--find-mode", "fast", "--model", model, *where, *run_flags)
     print(f"Fast mode: {len(fast['accepted'])} accepted in {time.monotonic() - started:.0f} s; trials {fast['trials']}")
     folders = {"applied": out / "build" / "bin", "fast mode": Path(fast["binaries"])}
