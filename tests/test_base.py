@@ -2,6 +2,7 @@
 
 import os
 import platform
+import re
 import shutil
 import subprocess
 from pathlib import Path
@@ -19,19 +20,43 @@ ONE_FILE = {
 }
 
 
-def test_a_ccache_that_is_not_on_the_path_does_not_stop_the_build(tree, tmp_path, monkeypatch):
-    (hidden := tmp_path / "prefix/bin").mkdir(parents=True)
-    (hidden / "ccache").touch(0o755)
+@pytest.fixture
+def ccache(tmp_path, monkeypatch):
+    """The only one that CMake can find, in a folder that is not on PATH. It notes each call in `calls`."""
+    (program := tmp_path / "prefix/bin/ccache").parent.mkdir(parents=True)
+    program.write_text(f'#!/bin/sh\necho "$@" >>"{tmp_path}/calls"\nexec "$@"\n')
+    program.chmod(0o755)
     (visible := tmp_path / "path").mkdir()
     programs = {file.name: file for folder in reversed(os.get_exec_path()) for file in Path(folder).glob("*")}
     for name in programs.keys() - {"ccache", "sccache"}:
         (visible / name).symlink_to(programs[name])
     monkeypatch.setenv("PATH", str(visible))
-    monkeypatch.setenv("CMAKE_PREFIX_PATH", str(hidden.parent))
+    monkeypatch.setenv("CMAKE_PREFIX_PATH", str(tmp_path / "prefix"))
+    return program
 
-    base.compile_tree(base.Recipe(tree, BACKENDS["cpu"].toolchain(["cpu"])), ONE_FILE, tmp_path / "home")
 
-    assert (tmp_path / "home/build/libllama.a").exists()
+def compiled(tree, source):
+    """The names of the files that a build with this one.c compiles."""
+    recipe = base.Recipe(tree, BACKENDS["cpu"].toolchain(["cpu"]), (), ["-DCMAKE_FIND_USE_CMAKE_SYSTEM_PATH=OFF"])
+    base.compile_tree(recipe, ONE_FILE | {"one.c": source}, Path("home").resolve())
+    return re.findall(r"Building C object \S+/(\w+\.c)", Path("home/build.log").read_text())
+
+
+def test_a_ccache_that_is_not_on_the_path_does_not_stop_the_build(tree, ccache):
+    assert compiled(tree, "int first;\n") == ["one.c"]
+
+
+def test_a_base_outlives_its_ccache_leaving_the_path_and_then_the_machine(tree, ccache):
+    with pytest.MonkeyPatch.context() as in_a_shell:
+        in_a_shell.setenv("PATH", str(ccache.parent), prepend=os.pathsep)
+        compiled(tree, "int first;\n")
+
+    assert compiled(tree, "int first;\n") == []
+    assert compiled(tree, "int second;\n") == ["one.c"]
+    assert Path("calls").read_text().count("one.c\n") == 2
+
+    ccache.unlink()
+    assert compiled(tree, "int third;\n") == ["one.c"]
 
 
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="The second CPU is an x86-64 one.")

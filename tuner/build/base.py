@@ -137,17 +137,19 @@ def compile_tree(recipe: Recipe, changed: Mapping[str, str], home: Path) -> None
     env = recipe.environment(home)
     program = Path(cmake.CMAKE_BIN_DIR, "cmake")
     configured = home / "configured"
+    forget = [f"-U{name}" for name, found in _compiler_caches(folder).items() if not found.exists()]
     # llama.cpp globs its sources, so a new file is only seen by configuring again.
-    if new_files or not configured.exists():
+    if new_files or forget or not configured.exists():
         configured.unlink(missing_ok=True)
         generator = ["-G", "Ninja", f"-DCMAKE_MAKE_PROGRAM={shutil.which('ninja', path=ninja.BIN_DIR)}"]
         imports = [f"-DCMAKE_ARCHIVE_OUTPUT_DIRECTORY={folder / 'lib'}"] if sys.platform == "win32" else []
-        # llama.cpp also finds a compiler cache that is not on PATH, as under cron, and then calls it by name.
-        uncached = [] if shutil.which("ccache") or shutil.which("sccache") else ["-DGGML_CCACHE=OFF"]
-        command = [str(program), "-S", str(home / "src"), "-B", str(folder), *generator, *imports, *uncached]
+        command = [str(program), "-S", str(home / "src"), "-B", str(folder), *generator, *imports, *forget]
         _require(process.run([*command, *recipe.options()], env), "configure", home)
         configured.touch()
 
+    # llama.cpp calls its compiler cache by name, which cron's PATH may lack. To go without would compile all again.
+    cache_folders = [str(found.parent) for found in _compiler_caches(folder).values()]
+    env["PATH"] = os.pathsep.join([*os.get_exec_path(), *cache_folders])
     with progress.task("Building llama.cpp") as update:
 
         def on_line(line: str) -> None:
@@ -156,6 +158,14 @@ def compile_tree(recipe: Recipe, changed: Mapping[str, str], home: Path) -> None
 
         targets = ["--target", "llama", *recipe.tools, "--parallel", str(process.usable_cores())]
         _require(process.follow([program, "--build", folder, *targets], env, on_line), "build", home)
+
+
+def _compiler_caches(folder: Path) -> dict[str, Path]:
+    """Where llama.cpp found ccache and sccache when it was configured, by the names of its CMake variables."""
+    file = folder / "CMakeCache.txt"
+    settings = file.read_text("utf-8", "replace") if file.exists() else ""
+    found = re.findall(r"^(GGML_S?CCACHE_FOUND):FILEPATH=(.+)", settings, re.MULTILINE)
+    return {name: Path(value) for name, value in found if not value.endswith("-NOTFOUND")}
 
 
 def _require(result: process.Finished, step: str, home: Path) -> None:
