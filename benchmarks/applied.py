@@ -37,11 +37,12 @@ def tuner(*words: str | Path) -> Any:
     )
 
 
-def imported(out: Path) -> Path:
+def imported(out: Path) -> list[str | Path]:
+    """The flags for the export's records alone. The shipped ones would hide an import that lost the run's."""
     db = out / "imported.db"
     db.unlink(missing_ok=True)
     tuner("db", "import", "--json", out / "export", "--db", db)
-    return db
+    return ["--no-system", "--db", db]
 
 
 def build(options: argparse.Namespace, out: Path) -> None:
@@ -49,7 +50,7 @@ def build(options: argparse.Namespace, out: Path) -> None:
     tuner("db", "export", "--json", "--db", options.db, "-o", out / "export")
     tree, (space, archs) = default.tree(None), spaces.select(options.arch)
     base.copy_tree(tree, {}, out / "src")
-    result = tuner("apply", "--json", "--llama-cpp", out / "src", "--db", imported(out), "--target", options.arch)
+    result = tuner("apply", "--json", "--llama-cpp", out / "src", *imported(out), "--target", options.arch)
     print(f"Applied {len(result['applied'])} records, and left out {result['skipped'] or 'none'}.", flush=True)
     # With the options and the layout of `tuner prepare`, ccache has every object that apply does not touch.
     backend = BACKENDS[space.backend]
@@ -62,9 +63,9 @@ def build(options: argparse.Namespace, out: Path) -> None:
 
 def compare(options: argparse.Namespace, out: Path, run_flags: list[str]) -> None:
     started, model = time.monotonic(), f"synth:{options.stand_in}"
-    # The shipped records would hide an import that lost the run's.
-    where: list[str | Path] = ["--no-system", "--db", imported(out), "-o", out / "fast"]
-    fast = tuner("run", "--json", "--find-mode", "fast", "--model", model, *where, *run_flags)
+    fast = tuner(
+        "run", "--json", "--find-mode", "fast", "--model", model, *imported(out), "-o", out / "fast", *run_flags
+    )
     print(f"Fast mode: {len(fast['accepted'])} accepted in {time.monotonic() - started:.0f} s; trials {fast['trials']}")
     folders = {"applied": out / "build" / "bin", "fast mode": Path(fast["binaries"])}
     folders |= {"first run": options.tuned.resolve()} if options.tuned else {}

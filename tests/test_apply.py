@@ -210,6 +210,9 @@ def test_shipped_records_are_applied_for_the_users_targets_or_on_request(clean, 
     monkeypatch.setattr(shipped, "FOLDER", Path("system").resolve())
     assert [item["target"] for item in apply("--json")["applied"]] == [str(CPU), *[str(H100)] * 3]
     assert [item["target"] for item in apply("--json", "--target", "rdna4")["applied"]] == [str(radeon.target)]
+    assert [item["target"] for item in apply("--json", "--no-system")["applied"]] == [str(CPU), *[str(H100)] * 2]
+    with pytest.raises(TunerError, match="no record to apply"):
+        apply("--target", "rdna4", "--no-system")
 
 
 def test_several_targets_share_one_tree(clean, tree):
@@ -269,7 +272,9 @@ def test_cmake_builds_stock_with_a_warning_while_the_kernel_source_differs(tree,
     stored.database_of("t.db", *records)
     apply()
     parts = (f"-DLLAMA_BUILD_{part}=OFF" for part in ("COMMON", "TOOLS", "EXAMPLES", "TESTS", "APP"))
-    assert "tuner: building stock" not in trees.configure(ROOT, "build", *parts, "-DGGML_OPENMP=OFF")
+    assert "tuner: building stock" not in trees.configure(
+        ROOT, "build", *parts, "-DGGML_OPENMP=OFF", "-DGGML_CCACHE=OFF"
+    )
 
     def build():
         log = trees.run_cmake("--build", "build", "--target", "ggml-tuner")

@@ -30,6 +30,7 @@ def apply(
     selection: Selection,
     *,
     space_file: Path | None = None,
+    system: bool = True,
     verified_only: bool = False,
     check: bool = False,
     patch: Path | None = None,
@@ -39,7 +40,7 @@ def apply(
     hooks.hooked_files(tree)
     source_of = cache(lambda backend: generated.kernel_source(tree, BACKENDS[backend]))
     with database.reading(existing(db)) as store:
-        contents = selection.of(store.contents(system=True))
+        contents = selection.of(store.contents(system))
         targets = _targets(contents.records, named=bool(selection.targets))
         wanted = [record for record in contents.records if record.tuned and record.target in targets]
         wanted.sort(key=lambda record: (str(record.target), record.problem.key))

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from tuner import apply as applying
-from tuner.cli.shared import Database, Json, SpaceFile, Targets, show
+from tuner.cli.shared import Database, Json, SpaceFile, System, Targets, show
 from tuner.curate import report
 from tuner.curate.selection import Selection
 
@@ -18,6 +18,7 @@ def apply(
     llama_cpp: Annotated[Path, typer.Option(help="Your llama.cpp source tree, which is changed.")],
     db: Database = None,
     target: Targets = None,
+    system: System = True,
     verified_only: Annotated[
         bool, typer.Option("--verified-only", help="Leave out records that have not run on this machine.")
     ] = False,
@@ -33,6 +34,13 @@ def apply(
     else:
         selection = Selection(target or ())
         result = applying.apply(
-            llama_cpp, db, selection, space_file=space, verified_only=verified_only, check=check, patch=patch
+            llama_cpp,
+            db,
+            selection,
+            space_file=space,
+            system=system,
+            verified_only=verified_only,
+            check=check,
+            patch=patch,
         )
     show(result, as_json, report.applied)

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from tuner.cli.shared import Arch, Cmake, Database, DeviceNumber, Json, LlamaCpp, SpaceFile, Targets, show
+from tuner.cli.shared import Arch, Cmake, Database, DeviceNumber, Json, LlamaCpp, SpaceFile, System, Targets, show
 from tuner.curate import browse, report, transfer
 from tuner.curate import drop as dropping
 from tuner.curate import merge as merging
@@ -22,7 +22,6 @@ Sources = Annotated[list[Path], typer.Argument(help=f"Each is {EXPORT}.")]
 ProblemPart = Annotated[str | None, typer.Option("--problem", help=KEY)]
 WeightType = Annotated[str | None, typer.Option("--type", help="Only this weight type, like q4_K.")]
 Serving = Annotated[str | None, typer.Option("--solver", help="Only what this solver serves.")]
-System = Annotated[bool, typer.Option(help="With the records that ship in the package.")]
 
 
 @app.command("list")

@@ -24,6 +24,7 @@ Targets = Annotated[
     list[str] | None,
     typer.Option(help="Only this target (cuda-sm_90-132), architecture, family or backend. Repeatable."),
 ]
+System = Annotated[bool, typer.Option(help="With the records that ship in the package.")]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
 
 
