@@ -36,6 +36,23 @@ solvers:
       - {nwarps: 4, threads_per_row: 128, rows_per_thread: 2, slices: 1, unroll: 1, split_k: 1, blocks_per_cu: 0, prefetch: 0, inline_quantize: 0, early_launch: 0}
       - {nwarps: 4, threads_per_row: 64, rows_per_thread: 2, slices: 1, unroll: 2, split_k: 1, blocks_per_cu: 0, prefetch: 0, inline_quantize: 0, early_launch: 0}
       - {nwarps: 8, threads_per_row: 32, rows_per_thread: 2, slices: 2, unroll: 2, split_k: 1, blocks_per_cu: 4, prefetch: 0, inline_quantize: 1, early_launch: 0}
+  mma:
+    trials: 60
+    parameters:
+      warps_m: [1, 2, 4, 7, 8]
+      warps_k: [1, 2, 4, 8]
+      row_tiles: [1, 2]
+      tile_columns: [8, 16, 32, 64, 128]
+      depth: [1, 2]
+      stages: [2, 3, 4, 6]
+      split_k: [1, 2, 4, 7, 8]
+      occupancy: [1]
+      early_launch: [0]
+    constraints:
+      - 4 <= warps_m * warps_k <= 16
+      - min(columns, 64) <= tile_columns <= max(2 * columns, 8)
+      - split_k == 1 or experts == 0
+      - warps_k * depth * split_k <= units
   mmq:
     # Few: each takes as long to compile as dozens of mmvq's, and upstream's own values were tuned on NVIDIA cards.
     trials: 4

@@ -30,6 +30,7 @@ placement placement_of(const py::handle & p) {
     read(where.cache_v, "cache_v");
     read(where.offload_cache, "offload_cache");
     read(where.repack, "repack");
+    read(where.slots, "slots");
     return where;
 }
 
@@ -55,11 +56,11 @@ py::list dispatches() {
     return all;
 }
 
-// Each row of `values` becomes one block. Gives the blocks, and the values that they stand for.
+// Each row of `values` is quantized by itself. Gives their bytes, and the values that they stand for.
 py::tuple quantize(const std::string & name, const array<float> & values) {
     const ggml_type          type = type_named(name);
-    const py::ssize_t        n = values.shape(0), size = ggml_blck_size(type);
-    array<uint8_t>           blocks({ n, py::ssize_t(ggml_type_size(type)) });
+    const py::ssize_t        n = values.shape(0), size = values.shape(1);
+    array<uint8_t>           blocks({ n, py::ssize_t(ggml_row_size(type, size)) });
     array<float>             exact({ n, size });
     const std::vector<float> importance(size, 1.0f);
     ggml_quantize_chunk(type, values.data(), blocks.mutable_data(), 0, n, size, importance.data());
@@ -105,6 +106,7 @@ PYBIND11_MODULE(tuner_harness, m) {
         .def("watch_routers", &model::watch_routers)
         .def("impose_routes", [](model & self, routes::choices imposed) { self.routing.begin(std::move(imposed)); })
         .def("routes", [](const model & self) { return self.routing.taken; })
+        .def("room", &model::room)
         .def("forget", &model::forget)
         .def("decode", &model::decode)
         .def("logits", [](const model & self, int token) { return array<float>(self.vocabulary(), self.logits(token)); });

@@ -10,7 +10,7 @@
 struct placement {
     int                                              gpu_layers;
     std::vector<std::pair<std::string, std::string>> overrides;  // tensor pattern, buffer type
-    uint32_t                                         context, batch, ubatch;
+    uint32_t                                         context, batch, ubatch, slots;
     int                                              flash_attention;
     std::string                                      cache_k, cache_v;
     bool                                             offload_cache, repack;
@@ -38,6 +38,9 @@ public:
         run.n_ctx     = this->where.context;
         run.n_batch   = this->where.batch;
         run.n_ubatch  = this->where.ubatch;
+        run.n_seq_max = this->where.slots;
+        // Each sequence has its own part of the cache, unless that is too small for a piece of a prompt.
+        run.kv_unified = run.n_seq_max > 1 && run.n_ctx > 0 && run.n_ctx / run.n_seq_max < run.n_ubatch;
         run.n_threads = run.n_threads_batch = owner.threads;
         run.flash_attn_type                 = llama_flash_attn_type(this->where.flash_attention);
         run.type_k                          = type_named(this->where.cache_k);
@@ -72,11 +75,21 @@ public:
 
     int vocabulary() const { return llama_vocab_n_tokens(llama_model_get_vocab(weights.get())); }
 
+    // The tokens that each sequence can hold.
+    int room() const { return llama_n_ctx(context.get()) / where.slots; }
+
     void forget() { llama_memory_clear(llama_get_memory(context.get()), false); }
 
-    // Appends the tokens to the sequence in one batch, with logits where `wanted`, and gives the seconds that took.
-    double decode(std::vector<llama_token> tokens, std::vector<int8_t> wanted) {
+    // Appends each token to its sequence, in one batch with logits where `wanted`, and gives the seconds that took.
+    double decode(std::vector<llama_token> tokens, std::vector<llama_seq_id> sequences, std::vector<int8_t> wanted) {
+        std::vector<int32_t>        ones(tokens.size(), 1);
+        std::vector<llama_seq_id *> lists;
+        for (llama_seq_id & sequence : sequences) {
+            lists.push_back(&sequence);
+        }
         llama_batch batch = llama_batch_get_one(tokens.data(), int32_t(tokens.size()));
+        batch.n_seq_id    = ones.data();
+        batch.seq_id      = lists.data();
         batch.logits      = wanted.data();
         routing.next_batch();
         return seconds_for([&] {

@@ -69,11 +69,14 @@ template <typename C> struct blas {
     static constexpr int row_granule = 128;
 
     struct layout {
-        int64_t chunk_rows, bytes;
-        half *  weights, *input;
-        float * gate_sums, *peaks, *factors;
+        int64_t    chunk_rows, bytes;
+        half *     weights, *input;
+        float *    peaks, *factors;
+        plain_sums sums;
 
-        layout(const tuner_problem & p, void * workspace) {
+        layout(const tuner_call & call, void * workspace) {
+            const tuner_problem & p = call.problem;
+
             const int64_t most   = std::max<int64_t>((int64_t(C::chunk_mb) << 20) / (p.k * sizeof(half)) / row_granule, 1);
             const int64_t groups = divide_up<int64_t>(p.rows, row_granule);
             chunk_rows           = std::min(divide_up(groups, divide_up(groups, most)) * row_granule, p.rows);
@@ -81,7 +84,7 @@ template <typename C> struct blas {
             carver parts = { static_cast<char *>(workspace) };
             weights      = parts.take<half>(chunk_rows * p.k);
             input        = parts.take<half>(p.batch_max * p.k);
-            gate_sums    = parts.take<float>(p.operands & TUNER_GATE ? p.batch_max * p.rows : 0);
+            sums         = plain_sums::of(call, parts);
             peaks        = parts.take<float>(narrow_blocks);
             factors      = parts.take<float>(2);
             bytes        = parts.used;
@@ -90,7 +93,7 @@ template <typename C> struct blas {
 
     static int64_t workspace_bytes(const tuner_call * call) {
         const tuner_problem & p = call->problem;
-        return p.experts == 0 && can_run_unfused(p) ? layout(p, nullptr).bytes : TUNER_DECLINE;
+        return p.experts == 0 && can_run_unfused(p) ? layout(*call, nullptr).bytes : TUNER_DECLINE;
     }
 
     static int multiply(const tuner_call & call, const layout & at, const void * matrix, float * output) {
@@ -105,7 +108,7 @@ template <typename C> struct blas {
     }
 
     static int launch(const tuner_call * call) {
-        const layout  at(call->problem, call->workspace);
+        const layout  at(*call, call->workspace);
         const int64_t values = call->problem.batch_max * call->problem.k;
         int error = tuner::launch(call->gpu, narrow_input, narrow_blocks, narrow_threads, 0, call->input, at.input, values, at.peaks);
         if (!error) {
@@ -113,12 +116,12 @@ template <typename C> struct blas {
                                   static_cast<const float *>(at.peaks), at.factors);
         }
         if (!error && call->gate) {
-            error = multiply(*call, at, call->gate, at.gate_sums);
+            error = multiply(*call, at, call->gate, at.sums.gate);
         }
         if (!error) {
-            error = multiply(*call, at, call->weights, call->output);
+            error = multiply(*call, at, call->weights, at.sums.weights);
         }
-        return error ? error : finish(*call, at.gate_sums);
+        return error ? error : finish(*call, at.sums);
     }
 };
 

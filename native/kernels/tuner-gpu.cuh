@@ -14,6 +14,17 @@ template <typename T> __host__ __device__ constexpr T divide_up(T n, T by) {
     return (n + by - 1) / by;
 }
 
+template <typename To, typename From> __device__ __forceinline__ To same_bits(From from) {
+    static_assert(sizeof(To) == sizeof(From), "only the type changes");
+    To to;
+    memcpy(static_cast<void *>(&to), &from, sizeof(to));
+    return to;
+}
+
+__device__ __forceinline__ float largest(float4 v) {
+    return fmaxf(fmaxf(fabsf(v.x), fabsf(v.y)), fmaxf(fabsf(v.z), fabsf(v.w)));
+}
+
 template <typename T> __device__ __forceinline__ T exchange(T value, int lane_mask) {
 #ifdef GGML_USE_HIP
     return __shfl_xor(value, lane_mask);

@@ -36,9 +36,10 @@ template <typename C> struct mmq {
         bool      fix_up;
         int64_t   bytes;
         int *     input;
-        float *   last_tiles, *gate_sums;
+        float *   last_tiles;
         int32_t * input_order, *output_order;
         ggml_cuda_mm_id_tile_spec * tiles;
+        plain_sums                  sums;
 
         layout(const tuner_call & call, void * workspace) {
             const tuner_problem & p     = call.problem;
@@ -54,7 +55,7 @@ template <typename C> struct mmq {
             carver        parts    = { static_cast<char *>(workspace) };
             input        = parts.take<int>(slots * GGML_PAD(p.k, MATRIX_ROW_PADDING) / QK8_1_MMQ * sizeof(block_q8_1_mmq) / sizeof(int) + overhang);
             last_tiles   = parts.take<float>(fix_up ? int64_t(blocks) * C::tile_rows * C::tile_columns : 0);
-            gate_sums    = parts.take<float>(call.gate && !C::fuse_gate ? slots * p.rows : 0);
+            sums         = C::fuse_gate ? plain_sums{ call.output, nullptr } : plain_sums::of(call, parts);
             input_order  = parts.take<int32_t>(p.experts ? slots : 0);
             output_order = parts.take<int32_t>(p.experts ? slots + C::tile_columns : 0);
             tiles        = parts.take<ggml_cuda_mm_id_tile_spec>(p.experts ? column_tiles : 0);
@@ -122,11 +123,11 @@ template <typename C> struct mmq {
     static int launch(const tuner_call * call) {
         const layout at(*call, call->workspace);
         call->gpu.upstream->prepare_mmq(call->gpu.context, C::tile_columns, at.input, at.input_order, at.output_order, at.tiles);
-        int error = at.gate_sums ? multiply(*call, at, call->gate, at.gate_sums) : 0;
+        int error = at.sums.gate ? multiply(*call, at, call->gate, at.sums.gate) : 0;
         if (!error) {
-            error = multiply(*call, at, call->weights, call->output);
+            error = multiply(*call, at, call->weights, at.sums.weights);
         }
-        return error || C::fuse_gate ? error : finish(*call, at.gate_sums);
+        return error || C::fuse_gate ? error : finish(*call, at.sums);
     }
 };
 

@@ -1,4 +1,4 @@
-// A tunable quantized matrix-vector product over upstream's vec_dot functions.
+// A tunable matrix-vector product: over upstream's vec_dot functions, or ours for weights that are floats.
 //
 // A block of `nwarps` warps is cut into row groups of `threads_per_row` threads. Each group sums
 // `rows_per_thread` rows, and the block's rows make one tile. A dense batch is summed in one pass over the weights;
@@ -7,6 +7,7 @@
 #pragma once
 
 #include "tuner-epilogue.cuh"
+#include "tuner-floats.cuh"
 #include "tuner-look-ahead.cuh"
 #include "tuner-quantize.cuh"
 #include "tuner-stages.cuh"
@@ -28,6 +29,7 @@ struct mmvq_args {
     float *      partial_sums;  // [split][matrix][row]
     int          rows;
     int          blocks_per_row;
+    int          columns;  // of a dense batch: up to the kernel's own
     epilogue     fused;
     routing      route;
     const char * shared_matrices[2];
@@ -36,26 +38,30 @@ struct mmvq_args {
 };
 
 template <typename C> struct mmvq_shape {
-    using traits = ggml_cuda_type_traits<C::type>;
+    using input_block = typename C::input_block;
+
+    static constexpr bool quantizes = std::is_same_v<input_block, block_q8_1>;
+    // Otherwise the kernel reads what one of its own has quantized.
+    static constexpr bool reads_floats = C::inline_quantize || !quantizes;
 
     static constexpr int threads       = C::nwarps * C::warp_size;
     static constexpr int tile_rows     = threads / C::threads_per_row * C::rows_per_thread;
     static constexpr int matrices      = C::gated ? 2 : 1;
-    // The sums that belong to one row: of the weights and the gate, or of each column of the batch.
-    static constexpr int sums          = C::gated ? 2 : C::columns;
+    // The sums that belong to one row: for each column of the batch, the weights' and then the gate's.
+    static constexpr int sums          = matrices * C::columns;
     static constexpr int warps_per_row = divide_up(C::threads_per_row, C::warp_size);
-    static constexpr int block_values  = traits::qk;
-    static constexpr int input_blocks  = traits::qk / QK8_1;
-    // A weight block is read in qi / vdr calls of vec_dot, and a thread makes `slices` neighbouring ones.
-    static constexpr int threads_per_block = traits::qi / C::vdr / C::slices;
+    static constexpr int block_values  = C::block_values;
+    static constexpr int input_blocks  = block_values / QK8_1;
+    // A weight block is read in several calls of the dot product, and a thread makes `slices` neighbouring ones.
+    static constexpr int threads_per_block = C::calls / C::slices;
 
-    static_assert(C::columns == 1 || !(C::gated || C::routed), "only a plain dense product takes several columns");
+    static_assert(C::columns == 1 || !C::routed, "only a dense product takes several columns");
     static_assert(C::split_k == 1 || (C::columns == 1 && !C::routed), "k is only split for one dense column");
     static_assert(C::stages == 0 || (C::split_k == 1 && C::blocks_per_cu > 0), "a stage holds whole rows, and is reused");
     static_assert(threads % C::threads_per_row == 0, "row groups must fill the block");
     static_assert((C::threads_per_row & (C::threads_per_row - 1)) == 0, "threads_per_row must be a power of two");
     static_assert(C::rows_per_thread <= C::threads_per_row, "each row needs a thread to write it");
-    static_assert(threads_per_block * C::slices * C::vdr == traits::qi, "slices must divide a weight block");
+    static_assert(threads_per_block * C::slices == C::calls, "slices must divide a weight block");
 };
 
 // The blocks that split k share the request: it does not matter to L2 who asks.
@@ -94,7 +100,7 @@ template <typename C, typename Ring> __device__ __forceinline__ void stage_tile(
     }
 }
 
-template <typename C> __device__ __forceinline__ float dot_part(const void * block, const block_q8_1 * input, unsigned part) {
+template <typename C> __device__ __forceinline__ float dot_part(const void * block, const typename C::input_block * input, unsigned part) {
     using at_once = wide<C::type, mmvq_shape<C>::threads_per_block>;
     if constexpr (at_once::exists) {
         return at_once::dot(block, input, part);
@@ -102,16 +108,18 @@ template <typename C> __device__ __forceinline__ float dot_part(const void * blo
         float sum = 0.0f;
 #pragma unroll
         for (int s = 0; s < C::slices; ++s) {
-            sum += C::dot(block, input, (part * C::slices + s) * C::vdr);
+            sum += C::dot(block, input, part * C::slices + s);
         }
         return sum;
     }
 }
 
 // This thread's share of its rows, over `blocks` weight blocks from `first_block` on. The matrices have `rows` rows.
+// Columns past `columns` are the last one again, and are never written.
 template <typename C, int M, int R>
-__device__ __forceinline__ void sum_rows(const char * const (&matrices)[2], int rows, int blocks_per_row, const block_q8_1 * input,
-                                         int first_row, int first_block, int blocks, float (&sums)[M][R]) {
+__device__ __forceinline__ void sum_rows(const char * const (&matrices)[2], int rows, int blocks_per_row,
+                                         const typename C::input_block * input, int columns, int first_row, int first_block,
+                                         int blocks, float (&sums)[M][R]) {
     using S      = mmvq_shape<C>;
     using offset = std::conditional_t<C::stages == 0, int64_t, int>;
     offset offsets[R];
@@ -133,8 +141,8 @@ __device__ __forceinline__ void sum_rows(const char * const (&matrices)[2], int 
         for (int m = 0; m < M; ++m) {
 #pragma unroll
             for (int r = 0; r < R; ++r) {
-                sums[m][r] += dot_part<C>(matrices[C::gated ? m : 0] + offsets[r] + block * C::block_bytes,
-                                          input + (block + (C::gated ? 0 : m * blocks)) * S::input_blocks, part);
+                sums[m][r] += dot_part<C>(matrices[m % S::matrices] + offsets[r] + block * C::block_bytes,
+                                          input + (block + min(m / S::matrices, columns - 1) * blocks) * S::input_blocks, part);
             }
         }
     }
@@ -189,7 +197,7 @@ template <typename C> __device__ __forceinline__ int enter_slot(mmvq_args & a) {
         a.matrices[m] = shared ? a.shared_matrices[m]
                                : a.matrices[m] + int64_t(expert) * a.rows * a.blocks_per_row * C::block_bytes;
     }
-    constexpr int block_bytes = C::inline_quantize ? S::block_values * sizeof(float) : S::input_blocks * sizeof(block_q8_1);
+    constexpr int block_bytes = S::reads_floats ? S::block_values * sizeof(float) : S::input_blocks * sizeof(block_q8_1);
     a.input                   = static_cast<const char *>(a.input) + int64_t(column) * a.blocks_per_row * block_bytes;
     a.output                  = shared ? a.shared_output + int64_t(column) * a.rows : a.output + int64_t(slot) * a.rows;
     return expert;
@@ -234,15 +242,16 @@ template <typename C> static __global__ void __launch_bounds__(mmvq_shape<C>::th
     const int first_block = a.blocks_per_row * blockIdx.y / C::split_k;
     const int blocks      = C::split_k == 1 ? a.blocks_per_row : a.blocks_per_row * (blockIdx.y + 1) / C::split_k - first_block;
 
-    const block_q8_1 * input;
+    const int                       columns = C::columns <= 2 ? C::columns : a.columns;
+    const typename S::input_block * input;
     if constexpr (C::inline_quantize) {
-        const auto quantized = reinterpret_cast<block_q8_1 *>(dynamic + C::stages * stage_bytes / sizeof(int4));
-        quantize<S::threads, 2>(static_cast<const float *>(a.input) + first_block * S::block_values, quantized,
-                                C::columns * blocks * S::block_values);
+        const auto own = reinterpret_cast<typename S::input_block *>(dynamic + C::stages * stage_bytes / sizeof(int4));
+        quantize<S::threads, C::columns == 1 ? 2 : 4>(static_cast<const float *>(a.input) + first_block * S::block_values, own,
+                                                      columns * blocks * S::block_values);
         __syncthreads();
-        input = quantized;
+        input = own;
     } else {
-        input = static_cast<const block_q8_1 *>(a.input) + first_block * S::input_blocks;
+        input = static_cast<const typename S::input_block *>(a.input) + first_block * S::input_blocks;
     }
 
     const int lane = threadIdx.x % C::threads_per_row;
@@ -254,9 +263,12 @@ template <typename C> static __global__ void __launch_bounds__(mmvq_shape<C>::th
         const int  row       = first_row + lane;
         const bool writes    = lane < C::rows_per_thread && row < a.rows;
 
-        epilogue::terms terms;
-        if (C::split_k == 1 && C::columns == 1 && writes) {
-            terms = a.fused.load<C::gated>(int64_t(expert) * a.rows + row, expert);
+        epilogue::terms terms[C::columns];
+#pragma unroll
+        for (int column = 0; column < C::columns; ++column) {
+            if (C::split_k == 1 && writes && column < columns) {
+                terms[column] = a.fused.load<C::gated>(int64_t(expert + column) * a.rows + row, expert);
+            }
         }
         float sums[S::sums][C::rows_per_thread] = {};
         float total[S::sums]                    = {};
@@ -264,9 +276,9 @@ template <typename C> static __global__ void __launch_bounds__(mmvq_shape<C>::th
             const char * const staged      = ring.wait(step);
             const char * const matrices[2] = { staged, staged + stage_bytes / S::matrices };
             const int          before      = tile * S::tile_rows;
-            sum_rows<C>(matrices, a.rows - before, a.blocks_per_row, input, first_row - before, 0, blocks, sums);
+            sum_rows<C>(matrices, a.rows - before, a.blocks_per_row, input, columns, first_row - before, 0, blocks, sums);
         } else {
-            sum_rows<C>(a.matrices, a.rows, a.blocks_per_row, input, first_row, first_block, blocks, sums);
+            sum_rows<C>(a.matrices, a.rows, a.blocks_per_row, input, columns, first_row, first_block, blocks, sums);
         }
         reduce_rows<C>(sums, step % 2, total);
         if constexpr (C::stages > 0) {
@@ -278,13 +290,13 @@ template <typename C> static __global__ void __launch_bounds__(mmvq_shape<C>::th
         }
 
         if (writes) {
-            if constexpr (C::columns > 1) {
+            if constexpr (C::split_k == 1) {
 #pragma unroll
                 for (int column = 0; column < C::columns; ++column) {
-                    a.output[int64_t(column) * a.rows + row] = total[column];
+                    if (const float * own = total + column * S::matrices; column < columns) {
+                        a.output[int64_t(column) * a.rows + row] = a.fused.apply<C::gated>(terms[column], own[0], own[S::matrices - 1]);
+                    }
                 }
-            } else if constexpr (C::split_k == 1) {
-                a.output[row] = a.fused.apply<C::gated>(terms, total[0], total[S::sums - 1]);
             } else {
 #pragma unroll
                 for (int m = 0; m < S::matrices; ++m) {

@@ -12,12 +12,15 @@ template <typename C> struct mmvq {
     static constexpr int max_slots  = 1024;
 
     // Every device grants a block 48 KiB without opting in. Some is left for reduce_rows.
-    static size_t max_dynamic_bytes(const tuner_gpu & gpu) { return (C::stages ? gpu.shared_bytes : 48 * 1024) - 8 * 1024; }
+    static size_t max_dynamic_bytes(const tuner_gpu & gpu) {
+        constexpr size_t by_warp = S::warps_per_row > 1 ? 2 * C::nwarps * S::sums * C::rows_per_thread * sizeof(float) : 0;
+        return (C::stages ? gpu.shared_bytes : 48 * 1024) - std::max<size_t>(by_warp + 1024, 8 * 1024);
+    }
 
     static size_t dynamic_bytes(const tuner_problem & p) {
         const int64_t blocks = divide_up<int64_t>(p.k / S::block_values, C::split_k);
         return C::stages * S::matrices * tile_bytes<C>(int(blocks)) +
-               (C::inline_quantize ? C::columns * blocks * S::input_blocks * sizeof(block_q8_1) : 0);
+               (C::inline_quantize ? C::columns * blocks * S::input_blocks * sizeof(typename S::input_block) : 0);
     }
 
     // The copy engine came with dependent launch, and moves whole 16-byte units. The first copies do not wait for the
@@ -29,12 +32,12 @@ template <typename C> struct mmvq {
 
     // A block that quantizes for itself may read the input after another has written its rows over it.
     static bool must_copy_input(const tuner_call & call) {
-        return C::inline_quantize && C::split_k == 1 && tuner_output_overlaps_input(&call);
+        return S::reads_floats && C::split_k == 1 && tuner_output_overlaps_input(&call);
     }
 
     static size_t input_bytes(const tuner_call & call) {
         const int64_t values = call.problem.k * tuner_input_columns(&call.problem);
-        if constexpr (C::inline_quantize) {
+        if constexpr (S::reads_floats) {
             return must_copy_input(call) ? values * sizeof(float) : 0;
         } else {
             return values / QK8_1 * sizeof(block_q8_1);
@@ -44,7 +47,7 @@ template <typename C> struct mmvq {
     static int64_t workspace_bytes(const tuner_call * call) {
         const tuner_problem & p = call->problem;
         const bool batch_fits   = C::routed ? tuner_slots(&p) <= max_slots
-                                            : p.batch_max == C::columns && (C::columns == 1 || p.operands == 0);
+                                            : p.batch_max == C::columns || (C::columns > 2 && p.batch_max < C::columns);
         if (!batch_fits || (p.experts != 0) != C::routed || (call->gate != nullptr) != C::gated ||
             glu_named(p.glu) == glu::unknown || call->gpu.warp_size != C::warp_size || p.rows > max_extent ||
             p.k > max_extent || dynamic_bytes(p) > max_dynamic_bytes(call->gpu) || (C::stages && !can_stage(*call))) {
@@ -63,6 +66,7 @@ template <typename C> struct mmvq {
             reinterpret_cast<float *>(static_cast<char *>(call->workspace) + input_bytes(*call)),
             rows,
             k / S::block_values,
+            int(call->problem.batch_max),
             epilogue::of(*call),
             routing::of(*call),
             { static_cast<const char *>(call->shared_weights), static_cast<const char *>(call->shared_gate) },
@@ -73,7 +77,7 @@ template <typename C> struct mmvq {
         const int slots  = C::routed ? a.route.slots + (call->shared_output ? int(call->problem.batch_max) : 0) : 1;
 
         int error = 0;
-        if constexpr (!C::inline_quantize) {
+        if constexpr (!S::reads_floats) {
             error = tuner::launch(gpu, quantize_input, divide_up(values, quantize_span), quantize_threads, 0, call->input,
                                   static_cast<block_q8_1 *>(call->workspace), values);
         } else if (must_copy_input(*call)) {

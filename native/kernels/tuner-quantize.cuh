@@ -15,10 +15,6 @@ __device__ __forceinline__ int round_and_pack(float4 v, float factor) {
            (__float_as_uint(fmaf(v.z, factor, shift)) & 0xff) << 16 | __float_as_uint(fmaf(v.w, factor, shift)) << 24;
 }
 
-__device__ __forceinline__ float largest(float4 v) {
-    return fmaxf(fmaxf(fabsf(v.x), fabsf(v.y)), fmaxf(fabsf(v.z), fabsf(v.w)));
-}
-
 // Quantizes `n` values with all `threads` of the block; each thread keeps `depth` loads in flight.
 template <int threads, int depth> __device__ __forceinline__ void quantize(const float * from, block_q8_1 * to, int n) {
     const int items = n / values_per_quantizer;

@@ -34,6 +34,10 @@ template <typename C> struct rows {
         if ((call->problem.operands & ~TUNER_EXPERT_INPUTS) != 0 || !call->cpu.dot || !call->cpu.quantize) {
             return TUNER_DECLINE;
         }
+        // Where the input stays float32, the graph's plan has reserved no room for a copy.
+        if (!C::private_input && call->cpu.input_block_bytes == call->cpu.block_size * sizeof(float)) {
+            return TUNER_DECLINE;
+        }
         return C::private_input ? 0 : input_blocks(*call) * call->cpu.input_block_bytes;
     }
 

@@ -4,6 +4,14 @@
 
 #include "tuner-gpu.cuh"
 
+// On RTX 50 cards the cluster form becomes a call into the driver, which reserves gigabytes for its stacks. Toolkits
+// that cannot compile for those cards know no other.
+#if defined(CUDART_VERSION) && CUDART_VERSION >= 12080
+#    define TUNER_BULK_SPACE "shared::cta"
+#else
+#    define TUNER_BULK_SPACE "shared::cluster"
+#endif
+
 namespace tuner {
 
 // Step n uses stage n % count. All threads of the block construct it and wait; the first one expects and copies.
@@ -40,10 +48,10 @@ public:
         if constexpr (evict_first) {
             uint64_t policy;
             asm("createpolicy.fractional.L2::evict_first.b64 %0, 1.0;" : "=l"(policy));
-            asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint [%0], [%1], %2, [%3], %4;"
+            asm volatile("cp.async.bulk." TUNER_BULK_SPACE ".global.mbarrier::complete_tx::bytes.L2::cache_hint [%0], [%1], %2, [%3], %4;"
                          ::"r"(to), "l"(from), "r"(bytes), "r"(barrier(step)), "l"(policy) : "memory");
         } else {
-            asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];"
+            asm volatile("cp.async.bulk." TUNER_BULK_SPACE ".global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];"
                          ::"r"(to), "l"(from), "r"(bytes), "r"(barrier(step)) : "memory");
         }
 #endif

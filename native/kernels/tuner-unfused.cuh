@@ -17,17 +17,26 @@ struct carver {
     }
 };
 
-// A dense bias may be the output's own memory, which the plain product would overwrite.
 inline bool can_run_unfused(const tuner_problem & p) {
-    return glu_named(p.glu) != glu::unknown && !(p.operands & TUNER_SHARED_EXPERT) &&
-           (p.experts || !(p.operands & (TUNER_BIAS | TUNER_GATE_BIAS)));
+    return glu_named(p.glu) != glu::unknown && !(p.operands & TUNER_SHARED_EXPERT);
 }
+
+// Where the plain products go. A dense bias may be the output's own memory, which they must then not overwrite.
+struct plain_sums {
+    float *weights, *gate;
+
+    static plain_sums of(const tuner_call & call, carver & parts) {
+        const int64_t count = tuner_slots(&call.problem) * call.problem.rows;
+        const bool    apart = !call.problem.experts && (call.bias || call.gate_bias);
+        return { apart ? parts.take<float>(count) : call.output, parts.take<float>(call.gate ? count : 0) };
+    }
+};
 
 constexpr int finish_threads = 256, finish_depth = 4;
 
 template <bool gated>
 static __global__ void __launch_bounds__(finish_threads)
-    finish_sums(epilogue fused, routing route, float * output, const float * gate_sums, int rows) {
+    finish_sums(epilogue fused, routing route, float * output, plain_sums sums, int rows) {
     wait_for_previous_kernel();
     for (int slot = blockIdx.y; slot < route.slots; slot += gridDim.y) {
         const int     expert = route.ids ? route.expert(slot) : 0;
@@ -37,21 +46,20 @@ static __global__ void __launch_bounds__(finish_threads)
 #pragma unroll
         for (int i = 0; i < finish_depth; ++i) {
             const int row = min(first + i * finish_threads, rows - 1);
-            up[i]         = first + i * finish_threads < rows ? output[column + row] : 0.0f;
-            gate[i]       = gated ? gate_sums[column + row] : 0.0f;
+            up[i]         = first + i * finish_threads < rows ? sums.weights[column + row] : 0.0f;
+            gate[i]       = gated ? sums.gate[column + row] : 0.0f;
         }
 #pragma unroll
         for (int i = 0; i < finish_depth; ++i) {
             if (const int row = first + i * finish_threads; row < rows) {
-                const epilogue::terms terms = fused.load<gated>(int64_t(expert) * rows + row, expert);
+                const epilogue::terms terms = fused.load<gated>(int64_t(route.ids ? expert : slot) * rows + row, expert);
                 output[column + row]        = fused.apply<gated>(terms, up[i], gate[i]);
             }
         }
     }
 }
 
-// The weights' sums are in the output, and the gate's in `gate_sums`.
-inline int finish(const tuner_call & call, const float * gate_sums) {
+inline int finish(const tuner_call & call, plain_sums sums) {
     if ((call.problem.operands & ~TUNER_EXPERT_INPUTS) == 0) {
         return 0;
     }
@@ -59,7 +67,7 @@ inline int finish(const tuner_call & call, const float * gate_sums) {
     const int     rows  = int(call.problem.rows);
     const dim3    grid(divide_up(rows, finish_threads * finish_depth), std::min(route.slots, 65535));
     return launch(call.gpu, call.gate ? finish_sums<true> : finish_sums<false>, grid, finish_threads, 0,
-                  epilogue::of(call), route, call.output, gate_sums, rows);
+                  epilogue::of(call), route, call.output, sums, rows);
 }
 
 }  // namespace tuner

@@ -35,6 +35,7 @@ def decide(
     """
     runner, store = trials.runner, trials.store
     records = {job.problem: stock_record(store, job) for job in jobs}
+    floors = {job.problem: job.floor for job in jobs}
     waiting = {job.problem: list(ranking.get(job.problem, ()))[:TRIES] for job in jobs}
     with progress.task("Confirming the gains") as update:
         while turn := {problem: finalists.pop(0) for problem, finalists in waiting.items() if finalists}:
@@ -48,7 +49,7 @@ def decide(
                 if isinstance(measured, Measurement):
                     trials.overturn(finalist.trial, measured)
                 elif measured.passes(min_gain):
-                    if isinstance(covered := size_range.widest(runner, finalist), Measurement):
+                    if isinstance(covered := size_range.widest(runner, finalist, floors[problem]), Measurement):
                         trials.overturn(finalist.trial, covered)
                     else:
                         faster[problem] = _record(store, finalist, covered, measured)

@@ -18,6 +18,16 @@ class Decision:
     postponed: Sequence[Problem] = ()
     """Those whose finalists there was no time to confirm. Their records are as they were."""
 
+    @property
+    def by_problem(self) -> dict[Problem, Record]:
+        return {record.problem.tuned_at: record for record in self.records}
+
+    def then(self, later: "Decision") -> "Decision":
+        """With another model's, which has the last word on the problems that they share."""
+        records = list((self.by_problem | later.by_problem).values())
+        finalists, postponed = [*self.finalists, *later.finalists], [*self.postponed, *later.postponed]
+        return Decision(records, self.withdrawn + later.withdrawn, finalists, postponed)
+
     def about(self, problems: Collection[Problem]) -> "Decision":
         return Decision(
             [record for record in self.records if record.problem.tuned_at in problems],

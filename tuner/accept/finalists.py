@@ -14,7 +14,6 @@ from tuner.core.records import Measurement, Trial
 from tuner.database.target_store import TargetStore
 from tuner.measure.runner import Runner
 from tuner.measure.served import Stepper
-from tuner.measure.workload import test_name
 from tuner.search.searcher import Searcher
 from tuner.support import progress
 
@@ -40,12 +39,16 @@ def promising(trials: Sequence[Trial], min_gain: float) -> list[Trial]:
 
 
 def rank(
-    searcher: Searcher, stepper: Stepper, passed: Mapping[Problem, Sequence[Trial]], until: float | None
+    searcher: Searcher,
+    stepper: Stepper,
+    passed: Mapping[Problem, Sequence[Trial]],
+    until: float | None,
+    weight: float = 1,
 ) -> dict[Problem, list[Finalist]]:
     """One problem at a time, with the others' leaders in place. A slow model gets fewer finalists, not more time."""
     runner = searcher.trials.runner
     builder = runner.builder
-    timings = _SWEEP_SECONDS / (stepper.seconds * _STEPS) / max(len(passed), 1)
+    timings = weight * _SWEEP_SECONDS / (stepper.seconds * _STEPS) / max(len(passed), 1)
     field = min(int(timings) - (1 + _CHALLENGERS) * _PLAY_OFF_ROUNDS, _MAX_FINALISTS)
     ranking = loaded(builder, [trial for found in passed.values() for trial in _field(found, max(field, _CHALLENGERS))])
     contested = [problem for problem, finalists in ranking.items() if len(finalists) > 1 and field > 1]
@@ -74,7 +77,7 @@ class _Race:
 
     def sweep(self, title: str, entrants: Mapping[Problem, Sequence[Finalist]]) -> bool:
         """Lets the entrants challenge each problem's leader. False if no further sweep should follow."""
-        with progress.task(f"Timing {title} in the model ({test_name(self.stepper.batch)})") as update:
+        with progress.task(f"Timing {title} in the model ({self.stepper.test})") as update:
             for step, (problem, rest) in enumerate(entrants.items()):
                 contest = partial(self._contest, problem, rest)
                 # Any kernel of the table may take the worker down. The check of the whole model finds out which.

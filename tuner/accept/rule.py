@@ -37,7 +37,7 @@ def apply(
     for stepper in workload.steppers(trials.runner.worker):
         problems = [job.problem for job in searched if job.problem.batch == stepper.batch]
         promising = {problem: finalists.promising(findings.passed[problem], min_gain) for problem in problems}
-        ranking |= finalists.rank(searcher, stepper, promising, until)
+        ranking |= finalists.rank(searcher, stepper, promising, until, workload.weight(stepper.batch))
     proposed = dict(earlier)
     decided = {record.problem.tuned_at: record for record in alone.decide(trials, searched, ranking, min_gain, in_time)}
     for problem, record in decided.items():
@@ -45,8 +45,9 @@ def apply(
             proposed[problem] = alone.with_runners_up(record, findings.passed[problem])
 
     serving = {(problem, *record.best.choice) for problem, record in proposed.items()}
-    last = [found[0].trial for found in ranking.values()]
-    last += [t for found in findings.passed.values() for t in found if (t.problem, t.solver, t.config) in serving]
+    last = [found[0].trial for problem, found in ranking.items() if problem.batch not in workload.minor]
+    main = (t for problem, found in findings.passed.items() if problem.batch not in workload.minor for t in found)
+    last += [t for t in main if (t.problem, t.solver, t.config) in serving]
     records = [proposed[job.problem] for job in workload.jobs if job.problem in proposed]
     decision = Decision(records, [], last, [job.problem for job in searched if job.problem not in decided])
     return whole_model.Check(searcher, workload, min_gain, rounds_until).of(decision)

@@ -14,13 +14,13 @@ _ROUNDS = 3
 _MOST_COST = 0.98
 
 
-def widest(runner: Runner, finalist: Finalist) -> Problem | Measurement:
+def widest(runner: Runner, finalist: Finalist, floor: int) -> Problem | Measurement:
     """The range ends at the last size before one where the config is not faster than stock.
 
     Gives the verdict instead if the config is wrong, or fails, at any size that is tried.
     """
     covered = finalist.trial.problem
-    for size in covered.probes():
+    for size in covered.probes(floor):
         smaller = covered.at(size)
         baseline = runner.open(smaller)
         # At this size stock may not fuse, and then never asks for this problem.

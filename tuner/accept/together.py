@@ -10,10 +10,10 @@ from profiler.comparison import Ratio, speed_up
 from tuner.accept.logits import Logits, Reference
 from tuner.core.loadable import Loadable
 from tuner.core.problem import Problem
-from tuner.measure.served import Stepper
+from tuner.llamacpp.placement import Placement
+from tuner.measure.served import Stepper, test_name
 from tuner.measure.worker.supervisor import Died
 from tuner.measure.worker.table import Contents
-from tuner.measure.workload import test_name
 
 T = TypeVar("T")
 
@@ -70,15 +70,15 @@ def differing(logits: Logits) -> str:
     return f"the model's logits differ from stock's: NMSE {logits.nmse:.2g}, bound {logits.bound:.2g}"
 
 
-def timed_test(batch: int, step_seconds: float) -> tuple[str, int]:
+def timed_test(batch: int, step_seconds: float, placement: Placement) -> tuple[str, int]:
     """What a reported speed is measured on: its name in llama-bench, and the steps of one round."""
     tokens = _TOKENS if _TOKENS * step_seconds < _GENERATION_ROUND_SECONDS else _FEW_TOKENS
-    return f"{test_name(batch)}{tokens if batch == 1 else ''}", _steps(batch, step_seconds, tokens)
+    return f"{test_name(batch, placement)}{tokens if batch == 1 else ''}", _steps(batch, step_seconds, tokens)
 
 
 def speed(stepper: Stepper, contents: Contents, decides: bool = False, until: float | None = None) -> EndToEnd:
     """One that `decides` whether a build is delivered gets more rounds, if the first leave that open."""
-    test, steps = timed_test(stepper.batch, stepper.seconds)
+    test, steps = timed_test(stepper.batch, stepper.seconds, stepper.served.placement)
     stock, tuned = stepper.time_in_turn([{}, contents], steps, _ROUNDS)
     more = stepper.steps_in(_DECIDING_SECONDS / (2 * steps), _TIMES_AS_MANY * _ROUNDS)
     open_question = decides and not speed_up(stock, tuned, _CONFIDENCE).significant

@@ -30,7 +30,7 @@ class Check:
 
     def of(self, decision: Decision, suspect_batch: int | None = None) -> Decision:
         """With `suspect_batch`, the build has failed at that size, and only that is checked."""
-        records = {record.problem.tuned_at: record for record in decision.records}
+        records = decision.by_problem
         withdrawn, serving = list(decision.withdrawn), list(decision.finalists)
         own = [records[job.problem] for job in self.workload.jobs if job.problem in records]
         kept: list[Record] = []

@@ -32,7 +32,11 @@ _FIGURES = ("registers", "shared_bytes", "scratch_bytes", "waves_per_simd", "res
 
 
 def plan(options: Options, compile_kernels: bool = False) -> dict[str, Any]:
-    options, warnings = serving.followed(options)
+    main, draft = serving.followed(options)
+    return _of(main, compile_kernels) | ({"draft": _of(draft, compile_kernels)} if draft else {})
+
+
+def _of(options: Options, compile_kernels: bool) -> dict[str, Any]:
     if not options.model:
         raise InputError("Name a model: --model, or -m or -hf after `--`.")
     request = Request.of(options)
@@ -47,7 +51,7 @@ def plan(options: Options, compile_kernels: bool = False) -> dict[str, Any]:
     tree = default.tree(options.llama_cpp)
 
     found: dict[Problem, list[str]] = {}
-    for size in request.batches:
+    for size in request.batches.covering(backend.rungs):
         at_this_size, skipped = estimate.problems(model, tree, size, backend.fuses)
         found |= sorted(at_this_size.items(), key=lambda item: -item[0].operations * len(item[1]))
     problems, selected = [], []
@@ -66,7 +70,7 @@ def plan(options: Options, compile_kernels: bool = False) -> dict[str, Any]:
                 (problem, solver.kernel(problem, config))
                 for config in _selection(grid, first)[: _SLOW_PER_PROBLEM if solver.own_unit else None]
             ]
-    warnings += backend.limits(tree)
+    warnings = backend.limits(tree)
     if model.architecture not in architectures.enums(tree):
         warnings.append(f"This llama.cpp cannot load the model: it has no architecture {model.architecture!r}.")
     result = {
@@ -74,6 +78,7 @@ def plan(options: Options, compile_kernels: bool = False) -> dict[str, Any]:
         "family": space.family,
         "model": model.name,
         "stand_in": model.stand_in is not None,
+        "main_batches": list(request.batches.main),
         "problems": problems,
         "skipped": [dataclasses.asdict(item) for item in dict.fromkeys(skipped)],
         "warnings": warnings,

@@ -15,7 +15,7 @@ from tuner.core.rig import NativeRig, Rig, RigSetting
 from tuner.support.plugins import Registry
 
 # Batches this small come from parallel or speculative decoding, which needs every token's logits. A prompt needs one's.
-LARGEST_DECODING_BATCH = 16
+LARGEST_DECODING_BATCH = 64
 
 
 class TableKey(NamedTuple):
@@ -108,8 +108,8 @@ class Problem(ABC):
     def over(self, low: int, high: int) -> Self: ...
 
     @abstractmethod
-    def probes(self) -> list[int]:
-        """The smaller sizes at which a config must show that it may serve them, downwards."""
+    def probes(self, floor: int) -> list[int]:
+        """The smaller sizes, above `floor`, at which a config must show that it may serve them, downwards."""
 
     @abstractmethod
     def runs_at(self, batch: int) -> bool:

@@ -60,6 +60,8 @@ class Counters(_Value, frozen=True, extra="allow"):
 class ProblemResult(_Value, frozen=True):
     problem: _Keyed
     """Over the range that its record covers."""
+    test: str | None = None
+    """The one whose steps it was tuned in."""
     calls: NonNegativeInt
     weight_bytes: NonNegativeInt | None = None
     neighbour_us: float = 0
@@ -167,11 +169,17 @@ class Result(_Value, frozen=True):
     patch: str | None = None
     report: str | None = None
     next_command: str | None = None
+    draft: "Result | None" = None
+    """Of the draft model, which the same build serves."""
     warnings: list[str]
 
     @property
     def accepted(self) -> list[ProblemResult]:
         return [found for found in self.problems if found.config]
+
+    @property
+    def with_draft(self) -> "list[Result]":
+        return [self, *([self.draft] if self.draft else [])]
 
     def to_json(self) -> dict[str, Any]:
         return {
@@ -179,6 +187,7 @@ class Result(_Value, frozen=True):
             **super().to_json(),
             "problems": [found.to_json() for found in self.problems],
             "accepted": [found.to_json() for found in self.accepted],
+            **({"draft": self.draft.to_json()} if self.draft else {}),
         }
 
     @classmethod

@@ -9,7 +9,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from tuner.support import lists, process, progress
+from tuner.support import process, progress
 from tuner.support.errors import InputError
 
 _EXPERTS = r"\.ffn_(up|down|gate|gate_up)_(ch|)exps"
@@ -18,6 +18,7 @@ SWITCH = dict.fromkeys(("on", "enabled", "true", "1"), 1) | dict.fromkeys(("off"
 _FLASH_ATTENTION = SWITCH | {"auto": -1, "-1": -1}
 _CACHE_TYPES = ("f32", "f16", "bf16", "f8_e4m3", "q8_0", "q4_0", "q4_1", "iq4_nl", "q5_0", "q5_1")
 _DEFAULT_CONTEXT = 4096
+_MOST_SLOTS = 256
 
 
 @dataclass(frozen=True)
@@ -37,11 +38,19 @@ class Placement:
     repack: bool = True
     threads: int | None = None
     fit: bool = True
+    slots: int = 1
+    drafted: int = 0
+    """The tokens that a slot's step has beside its own."""
 
     @property
     def largest_batch(self) -> int:
         """The most tokens that llama.cpp multiplies at once."""
         return min(size for size in (self.ubatch, self.batch, self.context, 1 << 16) if size)
+
+    def sequences(self, batch: int) -> int:
+        """How many slots generate in a step of this size. 0 if it can only be a piece of a prompt."""
+        needed = -(-batch // (1 + self.drafted))
+        return needed if needed <= self.slots else 0
 
 
 @dataclass(frozen=True)
@@ -64,6 +73,13 @@ def _count(text: str) -> int:
     if _integer(text) < 0:
         raise ValueError(text)
     return int(text)
+
+
+def _slots(text: str) -> int:
+    """Left to choose, the server keeps spare slots, which one user seldom fills."""
+    if not (_integer(text) == -1 or 0 < int(text) <= _MOST_SLOTS):
+        raise ValueError(text)
+    return abs(int(text))
 
 
 def _layers(text: str) -> int:
@@ -103,6 +119,7 @@ _FLAGS = (
     _Flag(("--repack",), "repack", lambda _: True, None),
     _Flag(("-nr", "--no-repack"), "repack", lambda _: False, None),
     _Flag(("-t", "--threads"), "threads", lambda text: max(_integer(text), 0) or None, _NUMBER),
+    _Flag(("-np", "--parallel"), "slots", _slots, f"a whole number up to {_MOST_SLOTS}, or -1"),
     _Flag(("-fit", "--fit"), "fit", lambda text: bool(SWITCH[text]), "on or off"),
     _Flag(("-fitt", "--fit-target"), None, _count, _NUMBER),
     _Flag(("-fitc", "--fit-ctx"), None, _count, _NUMBER),
@@ -146,7 +163,9 @@ def parse(flags: Sequence[str], ubatch: int | None = None) -> Placement:
             raise InputError(f"llama.cpp's {name} takes as its value {flag.takes}, {found}.") from None
         if flag.field:
             given[flag.field] = given["overrides"] + meant if flag.field == "overrides" else meant
-        words += [name, value] if flag.takes else [name]
+        # Only the server takes -1 slots, and it is the server's default.
+        if (flag.field, value) != ("slots", "-1"):
+            words += [name, value] if flag.takes else [name]
     return Placement(tuple(words), **given)
 
 
@@ -166,23 +185,6 @@ def refuse_a_stray(name: str) -> None:
         raise InputError(
             f"llama.cpp has no flag {name!r}. Give the flag and its value as two words: {glued[1]} {glued[2]}."
         )
-
-
-def batch_sizes(text: str | None, placement: Placement) -> list[int]:
-    """The sizes in a list like 1,4,512. The default is generation and a full piece of a prompt."""
-    largest = placement.largest_batch
-    if text is None:
-        return sorted({1, largest})
-    words = lists.numbers([text])
-    if not words or not all(word.isdecimal() and int(word) > 0 for word in words):
-        raise InputError(f"--batch takes sizes like 1,4,512, not {text!r}.")
-    sizes = sorted({int(word) for word in words})
-    if sizes[-1] > largest:
-        raise InputError(
-            f"With these flags llama.cpp multiplies at most {largest} tokens at once. "
-            f"To tune a batch of {sizes[-1]}, give --ubatch {sizes[-1]} and a context that holds it."
-        )
-    return sizes
 
 
 def fitted(

@@ -5,8 +5,9 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import PureWindowsPath
 
-from tuner.llamacpp import placement
+from tuner.llamacpp import placement, speculation
 from tuner.llamacpp.source.arguments import Argument
+from tuner.llamacpp.speculation import Speculation
 from tuner.support.errors import InputError
 
 _FILE, _REPOSITORY, _REPOSITORY_FILE = "--model", "--hf-repo", "--hf-file"
@@ -25,9 +26,7 @@ class ServerLine:
 
     flags: list[str] = field(default_factory=list)
     """Those that `placement.parse` takes."""
-    slots: list[str] = field(default_factory=list)
-    speculation: list[str] = field(default_factory=list)
-    draft: bool = False
+    speculation: Speculation = field(default_factory=Speculation)
     passed_over: list[str] = field(default_factory=list)
     variables: list[str] = field(default_factory=list)
     """The environment variables that were taken."""
@@ -43,7 +42,7 @@ class ServerLine:
 
     @property
     def beyond_placement(self) -> bool:
-        return bool(self.slots or self.speculation or self.passed_over)
+        return bool(self.speculation.given or self.passed_over)
 
 
 def read(words: Sequence[str], environment: Mapping[str, str], arguments: _Arguments) -> ServerLine:
@@ -85,11 +84,8 @@ def _sort(line: ServerLine, name: str, argument: Argument, values: Sequence[str]
         )
     if "model" in argument.touches:
         raise InputError(f"The tuner cannot follow {name} to a model. Name it with -m or -hf, and spell out its flags.")
-    if "speculative" in argument.touches:
-        line.speculation.append(name)
-        line.draft |= bool({"-md", "-hfd"} & {*argument.names})
-    elif "n_parallel" in argument.touches and values != ["1"]:
-        line.slots.append(name)
+    if known := speculation.follows(argument.names):
+        line.speculation.given.append((known, list(values)))
     else:
         line.passed_over.append(name)
 
@@ -107,6 +103,9 @@ def _put_ahead(line: ServerLine, environment: Mapping[str, str], arguments: Mapp
             line.variables.append(variable)
         elif words[0] in _MODEL_FLAGS and not has_model:
             line.source[_MODEL_FLAGS[words[0]]] = words[1]
+            line.variables.append(variable)
+        elif known := speculation.follows(arguments[words[0]].names):
+            line.speculation.given.insert(0, (known, words[1:]))
             line.variables.append(variable)
     line.flags[:0] = flags
 

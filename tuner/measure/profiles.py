@@ -71,6 +71,8 @@ class Profiler:
         self.runner.worker.stop()
         with self.tracing.attempt("No time breakdown", self.runner.worker.stop), worker:
             for stepper in workload.steppers(worker):
+                if stepper.batch in workload.minor:
+                    continue
                 steps = stepper.steps_in(_TRACED_SECONDS, _MOST_TRACED_STEPS)
                 traces = {name: stepper.trace(contents, steps) for name, contents in tables.items()}
                 if any(trace.dropped or not trace.dispatches for trace in traces.values()):

@@ -14,6 +14,11 @@ from tuner.measure.worker.table import Contents, Dispatch
 _UNTIMED_STEPS = 3
 
 
+def test_name(batch: int, placement: Placement) -> str:
+    """As llama-bench would say, and tg@4 for generation with four tokens to a step."""
+    return "tg" if batch == 1 else f"tg@{batch}" if placement.sequences(batch) else f"pp{batch}"
+
+
 @dataclass(frozen=True)
 class ServedModel:
     path: Path
@@ -22,13 +27,17 @@ class ServedModel:
 
 @dataclass(frozen=True)
 class Stepper:
-    """A step is one batch through the whole model: a token of generation, or a piece of a prompt."""
+    """A step is one batch through the whole model: a turn of the slots that generate, or a piece of a prompt."""
 
     worker: Worker
     served: ServedModel
     batch: int
     seconds: float = SET_UP_SECONDS
     """What a step takes with stock, once that is known."""
+
+    @property
+    def test(self) -> str:
+        return test_name(self.batch, self.served.placement)
 
     def dispatches(self, contents: Contents) -> list[Dispatch]:
         return self._loaded().call(self._timeout(1), Bench.dispatches, contents, self.batch)

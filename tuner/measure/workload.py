@@ -5,16 +5,19 @@ from dataclasses import dataclass
 
 from tuner.core.problem import Problem
 from tuner.core.records import Outcome
+from tuner.llamacpp.batches import Batches, floor
 from tuner.llamacpp.model import estimate, uses
 from tuner.llamacpp.model.estimate import Skipped
 from tuner.llamacpp.model.resolve import Model
 from tuner.measure.runner import NoRoom, Runner
-from tuner.measure.served import ServedModel, Stepper
+from tuner.measure.served import ServedModel, Stepper, test_name
 from tuner.measure.worker.bench import Baseline
 from tuner.measure.worker.supervisor import Died, Worker
 from tuner.measure.worker.table import Dispatch
 from tuner.support.errors import TunerError
 from tuner.targets.spaces.space import Space
+
+_MINOR_WEIGHT = 0.1
 
 
 @dataclass(frozen=True)
@@ -25,6 +28,10 @@ class Job:
     baseline: Baseline
     share: float
     """Of a step's time at this batch size, predicted from the problem's time alone."""
+    weight: float = 1
+    """The share of the usual effort that its batch size gets."""
+    floor: int = 1
+    """Its record's range ends above this."""
 
 
 @dataclass(frozen=True)
@@ -34,17 +41,20 @@ class Workload:
     skipped: list[Skipped]
     served: ServedModel
     step_seconds: dict[int, float]
+    minor: tuple[int, ...] = ()
+    """The batch sizes that lie between those of most steps."""
+
+    def weight(self, batch: int) -> float:
+        return _MINOR_WEIGHT if batch in self.minor else 1
+
+    def test(self, batch: int) -> str:
+        return test_name(batch, self.served.placement)
 
     def tunable_share(self, batch: int) -> float:
         return sum(job.share for job in self.jobs if job.problem.batch == batch)
 
     def steppers(self, worker: Worker) -> list[Stepper]:
         return [Stepper(worker, self.served, batch, seconds) for batch, seconds in self.step_seconds.items()]
-
-
-def test_name(batch: int) -> str:
-    """As llama-bench would say."""
-    return "tg" if batch == 1 else f"pp{batch}"
 
 
 def _dispatched(runner: Runner, served: ServedModel, batches: Sequence[int]) -> tuple[list[Dispatch], dict[int, float]]:
@@ -55,20 +65,22 @@ def _dispatched(runner: Runner, served: ServedModel, batches: Sequence[int]) -> 
             stepper = Stepper(runner.worker, served, batch)
             # A prompt also has matmuls of one token, for its last logits. They are generation's to tune.
             dispatches += [seen for seen in stepper.dispatches({}) if seen.problem.batch == batch]
-            [[step_seconds[batch]]] = stepper.time_in_turn([{}], 9 if batch == 1 else 1, 1)
+            [[step_seconds[batch]]] = stepper.time_in_turn([{}], 9 if served.placement.sequences(batch) else 1, 1)
     except Died as error:
         raise TunerError(f"Stock llama.cpp fails on this model: {error}") from None
     if all(dispatch.target != runner.worker.setup.target for dispatch in dispatches):
         raise TunerError(
-            f"Nothing can be tuned: none of the model's matmuls reach the {backend.device_kind}'s quantized kernels. "
+            f"Nothing can be tuned: none of the model's matmuls reach the {backend.device_kind}'s tunable kernels. "
             + backend.nothing_reached
         )
     return dispatches, step_seconds
 
 
-def measure(runner: Runner, space: Space, model: Model, served: ServedModel, batches: Sequence[int]) -> Workload:
-    dispatches, steps = _dispatched(runner, served, batches)
+def measure(runner: Runner, space: Space, model: Model, served: ServedModel, batches: Batches) -> Workload:
     tree, backend = runner.builder.tree, runner.builder.backend
+    sizes = batches.covering(backend.rungs)
+    minor = tuple(size for size in sizes if size not in batches.main)
+    dispatches, steps = _dispatched(runner, served, sizes)
     reasons: dict[str, str] = {}
     timed: list[tuple[Dispatch, Baseline]] = []
     for dispatch in dispatches:
@@ -84,7 +96,10 @@ def measure(runner: Runner, space: Space, model: Model, served: ServedModel, bat
         seconds = [d.calls.total() * max((b.verdict.time_us or 0) - b.neighbour_us, 0) / 1e6 for d, b in here]
         # A problem can take longer alone than in the model, where kernels overlap; still, shares cannot pass the whole.
         whole = max(step_seconds, sum(seconds))
-        jobs += [Job(d.problem, d.calls.total(), b, own / whole) for (d, b), own in zip(here, seconds, strict=True)]
+        rest = _MINOR_WEIGHT if batch in minor else 1, floor(batch, sizes)
+        jobs += [
+            Job(d.problem, d.calls.total(), b, own / whole, *rest) for (d, b), own in zip(here, seconds, strict=True)
+        ]
 
     tuned = _tensors(dispatch for dispatch, _ in timed)
     skipped = [
@@ -95,7 +110,7 @@ def measure(runner: Runner, space: Space, model: Model, served: ServedModel, bat
     if not jobs:
         raise TunerError(f"Nothing can be tuned. {estimate.summary(skipped)}")
     jobs.sort(key=lambda job: (job.problem.batch, -job.share))
-    return Workload(jobs, skipped, served, steps)
+    return Workload(jobs, skipped, served, steps, minor)
 
 
 def _baseline(runner: Runner, space: Space, dispatch: Dispatch) -> Baseline | str:

@@ -55,8 +55,9 @@ class SolverSearch:
 
     def usual_quota(self, jobs: Sequence[Job]) -> int:
         largest = max(job.share for job in jobs if job.problem.batch == self.job.problem.batch) or 1
-        weight = max(self.job.share / largest, _LEAST_WEIGHT)
-        return max(math.ceil(self.space.trials * weight), min(self.space.trials, len(self.space.first)))
+        weight = self.job.weight * max(self.job.share / largest, _LEAST_WEIGHT)
+        first = sum(self.study.grid.code(self.solver.config(values)) is not None for values in self.space.first)
+        return max(math.ceil(self.space.trials * weight), min(self.space.trials, first))
 
 
 def relatives(store: TargetStore, solver: Solver[Any], problem: Problem) -> list[Config]:

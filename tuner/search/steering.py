@@ -23,7 +23,12 @@ class Steering:
 
     def expected_gain(self, search: SolverSearch) -> float:
         """The share of the model's time that this problem could still give up."""
-        return search.job.share * search.best * max(1 - self._share_of_limit(search), 1 - _NEAR_THE_LIMIT)
+        return (
+            search.job.weight
+            * search.job.share
+            * search.best
+            * max(1 - self._share_of_limit(search), 1 - _NEAR_THE_LIMIT)
+        )
 
     def spare_the_saturated(self, searches: Sequence[SolverSearch]) -> None:
         """A problem that is near the bandwidth limit gets few trials, and the others get the rest of them."""

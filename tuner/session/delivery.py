@@ -18,7 +18,6 @@ from tuner.measure import energy
 from tuner.measure.profiles import Breakdown
 from tuner.measure.served import Stepper
 from tuner.measure.worker.supervisor import Died, Worker
-from tuner.measure.workload import test_name
 from tuner.session import result
 from tuner.session.result import PassedModel
 from tuner.session.session import MeasuredModel, Session
@@ -126,16 +125,18 @@ class Delivery:
                     compared.append(reference.compare(stepper, None))
                     if not compared[-1].agree:
                         return _Failure(stepper.batch, together.differing(compared[-1]))
-                    speeds.append(self._speed(stepper, changed))
+                    speeds.append(self._speed(stepper, changed, stepper.batch not in run.workload.minor))
                 except Died as error:
                     return _Failure(stepper.batch, f"in the model, {error}")
                 if changed and (ratio := speeds[-1].ratio.value) < 1:
                     return _Failure(stepper.batch, f"the model is slower with it: {ratio:.3f}x")
         return PassedModel(run, logits.closest(compared), speeds, self.session.runner.bandwidth)
 
-    def _speed(self, stepper: Stepper, decides: bool) -> together.EndToEnd:
+    def _speed(self, stepper: Stepper, decides: bool, with_energy: bool) -> together.EndToEnd:
         retaker = self.session.runner.retaker
         speed, _ = retaker.take(lambda: together.speed(stepper, None, decides, self.until))
+        if not with_energy:
+            return speed
         stock = energy.joules_per_token(retaker.monitor, stepper, {}, speed.stock)
         own = energy.joules_per_token(retaker.monitor, stepper, None, speed.tuned)
         return dataclasses.replace(speed, joules_per_token=(stock, own)) if stock and own else speed
@@ -144,7 +145,7 @@ class Delivery:
         self, decision: Decision, run: MeasuredModel, model: Model, failure: _Failure, bisect: bool
     ) -> Decision:
         """Without the offenders or, if they cannot be told, without all that the failing test runs."""
-        test, own = test_name(failure.batch), decision.about(model.problems).records
+        test, own = run.workload.test(failure.batch), decision.about(model.problems).records
         suspects = _reaching(own, failure.batch) or [record for record in own if record.tuned]
         if not suspects:
             raise TunerError(f"Nothing was delivered: even with no tuned kernel, in {test} {failure.reason}.")

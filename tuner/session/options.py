@@ -20,6 +20,8 @@ class Options:
     cmake: Sequence[str] = ()
     tools: Sequence[str] | None = None
     llama_flags: Sequence[str] = ()
+    drafted: int = 0
+    """The tokens that speculation adds to a slot's step."""
     database: Path | None = None
     system: bool = True
     """Whether the records that ship in the package are used."""

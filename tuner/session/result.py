@@ -25,7 +25,7 @@ from tuner.core.result import (
     Withdrawn,
 )
 from tuner.measure.profiles import Breakdown
-from tuner.measure.workload import Job, test_name
+from tuner.measure.workload import Job
 from tuner.session.evidence import Evidence
 from tuner.session.session import MeasuredModel, Session
 from tuner.support import process
@@ -53,7 +53,7 @@ def of(
 ) -> Result:
     """The programs must be in `binaries` by now."""
     run, workload = passed.run, passed.run.workload
-    records = {record.problem.tuned_at: record for record in decision.records}
+    records = decision.by_problem
     covered = [records[job.problem].problem if job.problem in records else job.problem for job in workload.jobs]
     evidence, kernels = Evidence.gather(session.store, covered), session.builder.table(decision.records)
     tests = dict(zip(workload.step_seconds, passed.speeds, strict=True))
@@ -62,8 +62,11 @@ def of(
         device=session.device.name,
         model=run.model.name,
         stand_in=run.model.stand_in is not None,
-        tunable_share={test_name(batch): workload.tunable_share(batch) for batch in tests},
-        problems=[_problem(job, records.get(job.problem), kernels, evidence) for job in workload.jobs],
+        tunable_share={workload.test(batch): workload.tunable_share(batch) for batch in tests},
+        problems=[
+            _problem(job, workload.test(job.problem.batch), records.get(job.problem), kernels, evidence)
+            for job in workload.jobs
+        ],
         skipped=[SkippedTensor(tensor=item.tensor, reason=item.reason) for item in workload.skipped],
         trials=evidence.counts(earlier_trials),
         withdrawn=[Withdrawn(problem=record.problem, reason=reason) for record, reason in decision.withdrawn],
@@ -81,13 +84,16 @@ def of(
     )
 
 
-def _problem(job: Job, record: Record | None, kernels: Mapping[Problem, Kernel], evidence: Evidence) -> ProblemResult:
+def _problem(
+    job: Job, test: str, record: Record | None, kernels: Mapping[Problem, Kernel], evidence: Evidence
+) -> ProblemResult:
     best, profile = (record.best, evidence.profile(record)) if record else (None, Profile())
     stock_us = record.stock.time_us if record else job.baseline.verdict.time_us
     assert stock_us is not None
     covered = record.problem if record else job.problem
     return ProblemResult(
         problem=covered,
+        test=test,
         calls=job.calls,
         weight_bytes=job.baseline.weight_bytes,
         neighbour_us=job.baseline.neighbour_us,

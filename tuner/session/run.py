@@ -1,36 +1,73 @@
 """The loop: a model in, a faster llama.cpp out."""
 
+import dataclasses
 import time
-from contextlib import nullcontext
+from collections.abc import Mapping
+from contextlib import ExitStack, nullcontext
 
 from tuner.accept import rule
+from tuner.accept.decision import Decision
+from tuner.core.problem import Problem
+from tuner.core.records import Record
 from tuner.core.result import Result
 from tuner.llamacpp.model import estimate
-from tuner.measure.workload import Workload, test_name
+from tuner.measure.workload import Workload
 from tuner.search.limits import Limits
 from tuner.session import delivery, serving, start
 from tuner.session.options import Options
+from tuner.session.session import MeasuredModel, Request, Session
 from tuner.support import progress
+from tuner.support.errors import MachineFault, TunerError
+
+_MAIN, _DRAFT = "main", "draft"
+_DRAFT_SHARE_OF_BUDGET = 0.2
 
 
 def run(options: Options) -> Result:
-    options, warnings = serving.followed(options)
-    with start.opened(options) as (session, model):
-        session.warnings.extend(warnings)
-        workload = model.workload
-        announce(workload)
-        problems = [job.problem for job in workload.jobs]
-        served = delivery.Model(
-            lambda: nullcontext(model), problems, options.min_gain, session.store.trial_counts(problems)
-        )
-        until = time.monotonic() + options.budget_seconds if options.budget_seconds else None
-        findings = session.searcher.search(workload.jobs, Limits(options.trials, until, options.find_mode))
-        decision = rule.apply(session.searcher, workload, findings, options.min_gain)
-        return delivery.Delivery(session, options.output).of(decision, {"": served})[""]
+    options, draft = serving.followed(options)
+    drafting = draft and Request.of(draft)
+    with start.opened(options) as (session, model), ExitStack() as stack:
+
+        def on_fault(name: str, error: TunerError) -> None:
+            """A draft head in a file of its own runs only inside the server."""
+            if name == _MAIN or isinstance(error, MachineFault):
+                raise error
+            session.warnings.append(f"The draft model was not tuned. {error}")
+
+        share = _DRAFT_SHARE_OF_BUDGET if drafting else 0
+        models = {_MAIN: _to_deliver(session, model, options)}
+        decision = _decided(session, model.workload, options, 1 - share, {})
+        if drafting:
+            try:
+                progress.say(f"Tuning the draft model, {drafting.model.label}")
+                small = stack.enter_context(session.measured(drafting))
+                served = _to_deliver(session, small, options)
+                decision = decision.then(_decided(session, small.workload, options, share, decision.by_problem))
+                models[_DRAFT] = served
+            except TunerError as error:
+                on_fault(_DRAFT, error)
+        results = delivery.Delivery(session, options.output).of(decision, models, on_fault)
+        return results[_MAIN].model_copy(update={"draft": results[_DRAFT]} if _DRAFT in results else {})
+
+
+def _to_deliver(session: Session, model: MeasuredModel, options: Options) -> delivery.Model:
+    problems = [job.problem for job in model.workload.jobs]
+    return delivery.Model(lambda: nullcontext(model), problems, options.min_gain, session.store.trial_counts(problems))
+
+
+def _decided(
+    session: Session, workload: Workload, options: Options, share_of_budget: float, pending: Mapping[Problem, Record]
+) -> Decision:
+    announce(workload)
+    until = time.monotonic() + share_of_budget * options.budget_seconds if options.budget_seconds else None
+    findings = session.searcher.search(workload.jobs, Limits(options.trials, until, options.find_mode))
+    findings = dataclasses.replace(findings, new=findings.new - pending.keys())
+    return rule.apply(session.searcher, workload, findings, options.min_gain, pending=pending)
 
 
 def announce(load: Workload) -> None:
-    shares = " and ".join(f"{load.tunable_share(batch):.0%} in {test_name(batch)}" for batch in load.step_seconds)
+    main = (batch for batch in load.step_seconds if batch not in load.minor)
+    shares = " and ".join(f"{load.tunable_share(batch):.0%} in {load.test(batch)}" for batch in main)
     progress.say(f"{len(load.jobs)} problems can be tuned. Of the time, they take about {shares}.")
     if load.skipped:
         progress.say(estimate.summary(load.skipped))

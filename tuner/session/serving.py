@@ -5,17 +5,19 @@ import os
 from pathlib import Path
 
 from tuner.build import bundle
-from tuner.llamacpp import server_line
+from tuner.llamacpp import placement, server_line
+from tuner.llamacpp.batches import Batches
 from tuner.llamacpp.source import arguments, default
 from tuner.llamacpp.source.tree import Tree
+from tuner.llamacpp.speculation import Speculation
 from tuner.session.options import Options
 from tuner.support import progress
 from tuner.support.errors import InputError
 from tuner.targets import hardware
 
 
-def followed(options: Options) -> tuple[Options, list[str]]:
-    """With the line's model, and only its flags for placement; and warnings of what the line has that stays stock."""
+def followed(options: Options) -> tuple[Options, Options | None]:
+    """With the line's model, and only its flags for placement; and the same for its draft model."""
     environment = dict(os.environ)
     if options.model:
         for variable in ("LLAMA_ARG_MODEL", "LLAMA_ARG_HF_REPO", "LLAMA_ARG_HF_FILE"):
@@ -30,14 +32,20 @@ def followed(options: Options) -> tuple[Options, list[str]]:
         progress.say(f"Taken from the environment: {', '.join(line.variables)}.")
     if line.passed_over:
         progress.say(f"Not needed for tuning, but keep them when you serve: {' '.join(line.passed_over)}.")
-    warnings = []
-    if (several := line.slots + line.speculation) and not options.batches:
-        warnings.append(
-            f"With {' '.join(several)}, most steps have several tokens. They run stock unless --batch lists them."
-        )
-    if line.draft:
-        warnings.append("The draft model is not tuned with the main one. A campaign tunes both into one build.")
-    return dataclasses.replace(options, model=model, llama_flags=line.flags), warnings
+    main = dataclasses.replace(options, model=model, llama_flags=line.flags, drafted=line.speculation.drafted)
+    return main, _draft(main, line.speculation) if line.speculation.model else None
+
+
+def _draft(main: Options, speculation: Speculation) -> Options:
+    """It shares the server's slots, context and threads, and drafts a token at a time."""
+    placed = placement.parse(main.llama_flags, main.ubatch)
+    shared = {"-c": placed.context, "-b": placed.batch, "-ub": placed.ubatch, "-np": placed.slots, "-t": placed.threads}
+    flags = [word for name, value in shared.items() if value is not None for word in (name, str(value))]
+    flags += [*([] if placed.repack else ["--no-repack"]), *speculation.flags]
+    sizes = ",".join(map(str, Batches.of(None, dataclasses.replace(placed, drafted=0)).main))
+    return dataclasses.replace(
+        main, model=speculation.model, llama_flags=flags, batches=main.batches or sizes, ubatch=None, drafted=0
+    )
 
 
 def _whole(model: str) -> Path:

@@ -10,6 +10,7 @@ from tuner.build.base import Base
 from tuner.build.candidates import Builder
 from tuner.database.target_store import TargetStore
 from tuner.llamacpp import placement
+from tuner.llamacpp.batches import Batches
 from tuner.llamacpp.model import resolve, substitute
 from tuner.measure import workload
 from tuner.measure.profiles import Profiler
@@ -31,13 +32,13 @@ class Request:
 
     model: resolve.Model
     placement: placement.Placement
-    batches: list[int]
+    batches: Batches
 
     @classmethod
     def of(cls, options: Options) -> "Request":
         model = resolve.resolve(options.model or "synth:tiny")
-        placed = placement.parse(options.llama_flags, options.ubatch)
-        return cls(model, placed, placement.batch_sizes(options.batches, placed))
+        placed = dataclasses.replace(placement.parse(options.llama_flags, options.ubatch), drafted=options.drafted)
+        return cls(model, placed, Batches.of(options.batches, placed))
 
 
 @dataclass(frozen=True)

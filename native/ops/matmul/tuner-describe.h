@@ -15,14 +15,20 @@ static inline bool tuner_is_plain(const struct ggml_tensor * tensor) {
     return ggml_is_contiguous(tensor) && (uintptr_t) tensor->data % 16 == 0;
 }
 
-// False for what no record may serve: strided, broadcast, hinted or unquantized matmuls,
+// Quantized weights, or a model's own small floats. The KV cache has those too, and is always a view.
+static inline bool tuner_is_tunable(const struct ggml_tensor * weights) {
+    return ggml_is_quantized(weights->type) ||
+           (ggml_type_size(weights->type) <= 2 && !weights->view_src && weights->op == GGML_OP_NONE && weights->ne[0] % 32 == 0);
+}
+
+// False for what no record may serve: strided, broadcast, hinted or float32 matmuls,
 // and those whose input or output a 32-bit index cannot cover.
 static inline bool tuner_describe(struct tuner_call * call, const struct ggml_tensor * matmul,
                                   const struct ggml_tensor * weights, const struct ggml_tensor * input,
                                   const struct ggml_tensor * ids, struct ggml_tensor * output) {
     const bool broadcast = weights->ne[3] != 1 || input->ne[3] != 1 ||
-                           (ids ? input->ne[1] != 1 && input->ne[1] != ids->ne[0] : weights->ne[2] != 1 || input->ne[2] != 1);
-    if (!ggml_is_quantized(weights->type) || input->type != GGML_TYPE_F32 || output->type != GGML_TYPE_F32 ||
+                           (ids ? input->ne[1] != 1 && input->ne[1] != ids->ne[0] : weights->ne[2] != 1);
+    if (!tuner_is_tunable(weights) || input->type != GGML_TYPE_F32 || output->type != GGML_TYPE_F32 ||
         broadcast || !tuner_is_plain(weights) || !tuner_is_plain(input) || !ggml_is_contiguous(output) ||
         matmul->op_params[TUNER_PARAM_HINT] != 0 || ggml_nelements(input) > INT32_MAX || ggml_nelements(output) > INT32_MAX) {
         return false;
@@ -34,7 +40,8 @@ static inline bool tuner_describe(struct tuner_call * call, const struct ggml_te
     problem->type            = ggml_type_name(weights->type);
     problem->rows            = weights->ne[1];
     problem->k               = weights->ne[0];
-    problem->batch_min       = input->ne[ids ? 2 : 1];
+    // A recurrent layer has its tokens by sequence.
+    problem->batch_min       = ids ? input->ne[2] : input->ne[1] * input->ne[2];
     problem->batch_max       = problem->batch_min;
     problem->glu             = "none";
     problem->precision_sum   = matmul->op_params[TUNER_PARAM_PRECISION_SUM];

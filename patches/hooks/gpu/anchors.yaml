@@ -12,12 +12,20 @@ ggml/src/ggml-cuda/ggml-cuda.cu:
           if (ggml_tuner_gpu_graphs_stale(backend->context)) { ((ggml_backend_cuda_context *) backend->context)->cuda_graphs.clear(); }
       #endif
           ggml_tuner_gpu_graph_begins(cgraph);
+  - anchor: '^\s*int nodes_to_skip = ggml_cuda_try_fuse\(cuda_ctx, cgraph, i\);'
+    optional: true
+    insert: '                if (nodes_to_skip == 0) { nodes_to_skip = ggml_tuner_gpu_fuse(*cuda_ctx, cgraph, i); }'
 
 # Fused calls never pass through the dispatchers above.
 ggml/src/ggml-cuda/mmvq.cu:
   - *declare
   - anchor: '^void ggml_cuda_mul_mat_vec_q\([^){]*\bfusion\)\s*\{'
     insert: &fused '    if (fusion && ggml_tuner_gpu_matmul(ctx, src0, src1, ids, dst, fusion)) { return; }'
+
+ggml/src/ggml-cuda/mmvf.cu:
+  - *declare
+  - anchor: '^void ggml_cuda_mul_mat_vec_f\([^){]*\bfusion\)\s*\{'
+    insert: *fused
 
 ggml/src/ggml-cuda/mmq.cu:
   - *declare

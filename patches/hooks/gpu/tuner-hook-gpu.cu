@@ -8,6 +8,10 @@ bool ggml_tuner_gpu_matmul(ggml_backend_cuda_context &, const ggml_tensor *, con
     return false;
 }
 
+int ggml_tuner_gpu_fuse(ggml_backend_cuda_context &, ggml_cgraph *, int) {
+    return 0;
+}
+
 bool ggml_tuner_gpu_graphs_stale(const void *) {
     return false;
 }
@@ -20,9 +24,11 @@ void ggml_tuner_gpu_graph_begins(ggml_cgraph *) {}
 #include "ggml-backend-impl.h"
 
 #include "../ggml-tuner/tuner-describe.h"
+#include "../ggml-tuner/tuner-runs.h"
 #include "../ggml-tuner/tuner-services.cuh"
 #include "../ggml-tuner/tuner-upstream.h"
 
+#include <algorithm>
 #include <string>
 #include <vector>
 
@@ -143,27 +149,30 @@ const tuner_stopwatch stopwatch = {
 
 [[maybe_unused]] const bool stopwatch_offered = ggml_tuner_offer_stopwatch(&stopwatch);
 
-}  // namespace
+// The nodes of the last run that no record served. Their own misses are part of that one.
+thread_local std::vector<const ggml_tensor *> missed_run;
 
-bool ggml_tuner_gpu_matmul(ggml_backend_cuda_context & context, const ggml_tensor * weights, const ggml_tensor * input,
-                           const ggml_tensor * ids, ggml_tensor * output, const ggml_cuda_mm_fusion_args_host * fusion) {
-    if (!ggml_tuner_active() || !weights->buffer) {
-        return false;
-    }
+bool in_missed_run(const ggml_tensor * node) {
+    return std::find(missed_run.begin(), missed_run.end(), node) != missed_run.end();
+}
+
+enum class answer { not_asked, miss, hit };
+
+answer serve(ggml_backend_cuda_context & context, const ggml_tensor * weights, const ggml_tensor * input,
+             const ggml_tensor * ids, ggml_tensor * output, const tuner_fusion * fusion) {
     // Weights that are split by rows over several devices have a buffer type of their own.
-    if (weights->buffer->buft != ggml_backend_cuda_buffer_type(context.device)) {
-        return false;
+    if (!weights->buffer || weights->buffer->buft != ggml_backend_cuda_buffer_type(context.device)) {
+        return answer::not_asked;
     }
     // MMQ reads the padding behind the last row. Behind weights that were only just copied here, that is not zeroed.
     if (ggml_backend_buffer_get_usage(weights->buffer) == GGML_BACKEND_BUFFER_USAGE_COMPUTE &&
         ggml_backend_buffer_get_alloc_size(weights->buffer, weights) != ggml_nbytes(weights)) {
-        return false;
+        return answer::not_asked;
     }
     const ggml_tensor * matmul = fusion ? find_matmul(output, weights, 3) : output;
     tuner_call          call;
-    if (!matmul || !tuner_describe(&call, matmul, weights, input, ids, output) ||
-        (fusion && !(tuner_fusion_known && describe_fusion(call, tuner_read_fusion(*fusion))))) {
-        return false;
+    if (!matmul || !tuner_describe(&call, matmul, weights, input, ids, output) || (fusion && !describe_fusion(call, *fusion))) {
+        return answer::not_asked;
     }
 
     const auto & info  = ggml_cuda_info().devices[context.device];
@@ -172,15 +181,43 @@ bool ggml_tuner_gpu_matmul(ggml_backend_cuda_context & context, const ggml_tenso
                            weights->op == GGML_OP_NONE, &frame, &upstream_services };
 
     const tuner_request request = tuner_matmul_request(target(context.device), &call);
-    const tuner_choice  choice  = ggml_tuner_choose(&request, weights->name);
+    if (in_missed_run(output) && !ggml_tuner_choose(&request, nullptr).kernel) {
+        return answer::not_asked;
+    }
+    const tuner_choice choice = ggml_tuner_choose(&request, weights->name);
     if (!choice.kernel) {
-        return false;
+        return answer::miss;
     }
     ggml_cuda_pool_alloc<char> workspace(context.pool());
     call.workspace = choice.lent_workspace || choice.workspace_bytes == 0 ? choice.lent_workspace
                                                                           : workspace.alloc(choice.workspace_bytes);
     CUDA_CHECK(static_cast<cudaError_t>(choice.kernel->launch(&call)));
-    return true;
+    return answer::hit;
+}
+
+}  // namespace
+
+bool ggml_tuner_gpu_matmul(ggml_backend_cuda_context & context, const ggml_tensor * weights, const ggml_tensor * input,
+                           const ggml_tensor * ids, ggml_tensor * output, const ggml_cuda_mm_fusion_args_host * fusion) {
+    if (!ggml_tuner_active() || (fusion && !tuner_fusion_known)) {
+        return false;
+    }
+    const tuner_fusion operands = fusion ? tuner_read_fusion(*fusion) : tuner_fusion{};
+    return serve(context, weights, input, ids, output, fusion ? &operands : nullptr) == answer::hit;
+}
+
+int ggml_tuner_gpu_fuse(ggml_backend_cuda_context & context, ggml_cgraph * graph, int node) {
+    static const bool disabled = getenv("GGML_CUDA_DISABLE_FUSION") && atoi(getenv("GGML_CUDA_DISABLE_FUSION"));
+    const tuner_run   run      = disabled || !ggml_tuner_active() ? tuner_run{} : tuner_run_at(graph, node);
+    if (run.nodes == 0) {
+        return 0;
+    }
+    ggml_tensor * const * sources = run.matmul->src;
+    const answer          given   = serve(context, sources[0], sources[1], sources[2], graph->nodes[node + run.nodes - 1], &run.fusion);
+    if (given == answer::miss) {
+        missed_run.assign(graph->nodes + node, graph->nodes + node + run.nodes);
+    }
+    return given == answer::hit ? run.nodes - 1 : 0;
 }
 
 bool ggml_tuner_gpu_graphs_stale(const void * context) {
@@ -189,6 +226,7 @@ bool ggml_tuner_gpu_graphs_stale(const void * context) {
 
 void ggml_tuner_gpu_graph_begins(ggml_cgraph * graph) {
     walk = { graph, 0 };
+    missed_run.clear();
 }
 
 #include "../ggml-tuner/tuner-entries-gpu.cuh"

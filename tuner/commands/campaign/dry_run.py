@@ -15,6 +15,7 @@ from tuner.session.session import Request
 from tuner.support import duration, process
 from tuner.support.errors import InputError, TunerError
 from tuner.targets import hardware
+from tuner.targets.backends.interface import Backend
 from tuner.targets.backends.registry import BACKENDS
 from tuner.targets.spaces import space as spaces
 
@@ -52,10 +53,10 @@ def _target(campaign: Campaign, arch: str, devices: int, limit: float | None) ->
         except TunerError as error:
             models.append({"model": model.model, "problems": 0, "reason": str(error)})
             continue
-        own = {p: calls for p, calls in _problems(request, tree, backend.fuses).items() if space.solvers_for(p, tree)}
+        own = {p: calls for p, calls in _problems(request, tree, backend).items() if space.solvers_for(p, tree)}
         models.append({"model": model.model, "problems": len(own), "reason": None})
         problems |= set(own)
-        checks += len(request.batches) * backend.costs.test
+        checks += len(request.batches.covering(backend.rungs)) * backend.costs.test
         checks += sum(itertools.starmap(_operations_checked, own.items())) * backend.costs.operation_on_one_core / cores
     models += [{"model": name, "problems": 0, "reason": reason} for name, reason in campaign.passed_over.items()]
 
@@ -76,8 +77,9 @@ def _target(campaign: Campaign, arch: str, devices: int, limit: float | None) ->
     }
 
 
-def _problems(request: Request, tree: Tree, fused: bool) -> dict[Problem, int]:
-    found = (estimate.problems(request.model, tree, batch, fused)[0] for batch in request.batches)
+def _problems(request: Request, tree: Tree, backend: Backend) -> dict[Problem, int]:
+    sizes = request.batches.covering(backend.rungs)
+    found = (estimate.problems(request.model, tree, batch, backend.fuses)[0] for batch in sizes)
     return {problem: len(tensors) for at_one_size in found for problem, tensors in at_one_size.items()}
 
 

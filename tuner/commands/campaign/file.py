@@ -16,6 +16,7 @@ import pydantic
 from pydantic import AfterValidator, BeforeValidator, Field
 
 from tuner.llamacpp import placement
+from tuner.llamacpp.batches import Batches
 from tuner.llamacpp.model import header, resolve
 from tuner.session.options import Options
 from tuner.support import duration, lists, paths, yaml_file
@@ -196,7 +197,7 @@ def load(path: Path, database: Path | None = None, output: Path | None = None) -
             field = f"models.{number}"
             sizes, ubatch = item.batch or file.batch, item.ubatch or file.ubatch
             flags, batches = (*file.flags, *item.flags), sizes and ",".join(map(str, sizes))
-            placement.batch_sizes(batches or None, placement.parse(flags, ubatch))
+            Batches.of(batches or None, placement.parse(flags, ubatch))
             for name in _models_named(item.model, folder, campaign.passed_over):
                 own = dataclasses.replace(
                     options, model=name, llama_flags=flags, batches=batches or None, ubatch=ubatch

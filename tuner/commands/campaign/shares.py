@@ -21,7 +21,9 @@ def merged(workloads: Collection[Workload]) -> list[Job]:
     jobs: dict[Problem, Job] = {}
     for job in (job for workload in workloads for job in workload.jobs):
         first = jobs.get(job.problem) or dataclasses.replace(job, share=0)
-        jobs[job.problem] = dataclasses.replace(first, share=first.share + job.share / len(workloads))
+        jobs[job.problem] = dataclasses.replace(
+            first, share=first.share + job.share / len(workloads), weight=max(first.weight, job.weight)
+        )
     return sorted(jobs.values(), key=lambda job: -job.share)
 
 
@@ -43,7 +45,7 @@ def confirm_seconds(surveys: Collection[Surveyed]) -> list[float]:
     seconds, decided = [], set[Problem]()
     for survey in surveys:
         jobs = [job for job in survey.workload.jobs if job.problem not in decided]
-        openings = sum(2 + len(job.problem.probes()) for job in jobs)
+        openings = sum(2 + len(job.problem.probes(job.floor)) for job in jobs)
         timing = _PASSES_PER_PROBLEM * sum(job.baseline.pass_seconds for job in jobs)
         seconds.append(len(jobs) * survey.start_seconds + openings * survey.opening_seconds + timing)
         decided.update(survey.problems)

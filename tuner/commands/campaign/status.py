@@ -14,7 +14,7 @@ from tuner.core.problem import Problem
 from tuner.core.records import Outcome, Trial
 from tuner.core.result import Result
 from tuner.database import Database
-from tuner.measure.workload import Workload, test_name
+from tuner.measure.workload import Workload
 from tuner.support.errors import InputError
 
 
@@ -172,4 +172,4 @@ def _predicted(workload: Workload, best: dict[Problem, float]) -> dict[str, floa
     def saved(batch: int) -> float:
         return sum(job.share * (1 - best[job.problem]) for job in workload.jobs if job.problem.batch == batch)
 
-    return {test_name(batch): 1 / (1 - saved(batch)) for batch in workload.step_seconds}
+    return {workload.test(batch): 1 / (1 - saved(batch)) for batch in workload.step_seconds}

@@ -168,7 +168,7 @@ class Accept:
             times = until, self._in_time(end), end
             decision = rule.apply(session.searcher, measured.workload, found, self.model.min_gain, *times, self.pending)
         decided = session.store.trial_counts(problem for problem in self.problems if problem not in decision.postponed)
-        return Accepted(decided, {record.problem.tuned_at: record for record in decision.records})
+        return Accepted(decided, decision.by_problem)
 
     def _in_time(self, end: float | None) -> Callable[[int], bool] | None:
         """The first problem, which has the largest share, is confirmed however late it is."""

@@ -7,7 +7,8 @@ from dataclasses import dataclass
 
 from tuner.core.problem import LARGEST_DECODING_BATCH, Problem
 from tuner.core.result import ProblemResult, Result, TriedConfig
-from tuner.measure.workload import test_name
+from tuner.llamacpp.placement import Placement
+from tuner.measure.served import test_name
 
 
 @dataclass(frozen=True)
@@ -81,7 +82,7 @@ def by_test(run: Result) -> dict[str, list[Finding]]:
     tests: dict[str, list[Finding]] = {}
     for tuned in sorted(run.problems, key=lambda tuned: (tuned.problem.batch, -tuned.share)):
         finding = Finding(tuned, history[tuned.problem], run.bandwidth_bytes_per_second)
-        tests.setdefault(test_name(tuned.problem.batch), []).append(finding)
+        tests.setdefault(tuned.test or test_name(tuned.problem.batch, Placement()), []).append(finding)
     return tests
 
 

@@ -15,6 +15,16 @@ def _model(name: str, stand_in: bool) -> str:
 
 
 def run(result: Result) -> None:
+    for one in result.with_draft:
+        _tuned(one)
+    for warning in result.warnings:
+        line(f"Warning: {warning}")
+    line(f"The tuned build is in {result.binaries}, and its source changes in {result.patch}.")
+    line(f"The report is {result.report}.")
+    line(f"Next: {result.next_command}")
+
+
+def _tuned(result: Result) -> None:
     line(f"{_model(result.model, result.stand_in)} on {result.device} ({result.target})")
     rows = [
         (
@@ -52,11 +62,6 @@ def run(result: Result) -> None:
         )
         if joules := speed.joules_per_token:
             line(f"The GPU's energy, {test}: {joules.stock:.3g} -> {joules.tuned:.3g} joules per token.")
-    for warning in result.warnings:
-        line(f"Warning: {warning}")
-    line(f"The tuned build is in {result.binaries}, and its source changes in {result.patch}.")
-    line(f"The report is {result.report}.")
-    line(f"Next: {result.next_command}")
 
 
 def report(written: Report) -> None:
@@ -86,6 +91,8 @@ def plan(result: Json) -> None:
         line(f"Compiled with {result['compiler']}, {result['selection']}. Nothing was run.")
         for key, kernels in itertools.groupby(result["kernels"], lambda kernel: kernel["problem"]):
             _kernels(Problem.parse(key), list(kernels))
+    if "draft" in result:
+        plan(result["draft"])
 
 
 def _kernels(problem: Problem, kernels: list[Json]) -> None:

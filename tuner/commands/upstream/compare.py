@@ -122,7 +122,7 @@ def _examined(
     with progress.task(f"Verifying {side}"), Worker(build.built.setup) as worker:
         worker.setup = dataclasses.replace(worker.setup, target=str(worker.call(SET_UP_SECONDS, Bench.find_target)))
         return [
-            verdicts.examine(worker, model, request.batches, first)
+            verdicts.examine(worker, model, request.batches.main, first)
             for request, model, first in zip(asked, served, firsts, strict=True)
         ]
 
@@ -193,7 +193,7 @@ def _speeds(a: Build, b: Build, tests: Mapping[speeds.Test, Request]) -> list[Mo
 def _command(a: Build, asked: Sequence[Request], evidence: Evidence) -> str:
     command = ["tuner", "compare", "A", "B", "--arch", a.built.device.arch]
     command += [word for request in asked for word in ("--model", request.model.name)]
-    command += ["--batch", ",".join(map(str, asked[0].batches))]
+    command += ["--batch", ",".join(map(str, asked[0].batches.main))]
     command += [f"--cmake={option}" for option in a.cmake]
     command += ["--ops", evidence.ops or "none"] if evidence.ops != programs.OPS else []
     command += ["--text", evidence.text.name] if evidence.text else []

@@ -16,7 +16,7 @@ from tuner.core.loadable import Loadable
 from tuner.core.problem import Problem
 from tuner.core.records import Measurement
 from tuner.measure.served import Stepper
-from tuner.measure.workload import Job, test_name
+from tuner.measure.workload import Job
 from tuner.session.session import MeasuredModel, Session
 from tuner.support import progress
 from tuner.targets.upstream_tables.table import Entry, Table
@@ -65,7 +65,7 @@ def predict(session: Session, runs: Sequence[MeasuredModel], choices: Sequence[C
     for run in runs:
         for stepper, contents in _changed(session, run, choices):
             stock, own = session.runner.again_if_lost(partial(_in_turn, stepper, [{}, contents], _PREDICTION_ROUNDS))
-            ratio, test = speed_up(stock, own, _CONFIDENCE), test_name(stepper.batch)
+            ratio, test = speed_up(stock, own, _CONFIDENCE), stepper.test
             found.append(Prediction(model=run.model.name, test=test, ratio=ratio.value, ci=(ratio.low, ratio.high)))
     return found
 

@@ -24,13 +24,13 @@ class Test:
 
     @property
     def name(self) -> str:
-        return timed_test(self.batch, self.step_seconds)[0]
+        return timed_test(self.batch, self.step_seconds, self.served.placement)[0]
 
     def time(self, worker: Worker) -> float:
         stepper = Stepper(worker, self.served, self.batch, self.step_seconds)
         # The first step pays for page faults and for loading kernels.
         stepper.time_in_turn([{}], 1, 1)
-        _, steps = timed_test(self.batch, self.step_seconds)
+        _, steps = timed_test(self.batch, self.step_seconds, self.served.placement)
         return stepper.time_in_turn([{}], steps, 1)[0][0]
 
 

@@ -11,6 +11,8 @@ from tuner.llamacpp.model.resolve import Model
 from tuner.llamacpp.model.uses import Use
 from tuner.llamacpp.source.tree import Tree
 
+_LARGEST_FLOAT_BYTES = 2
+
 
 @dataclass(frozen=True)
 class Skipped:
@@ -33,10 +35,10 @@ def obstacle(use: Use, tree: Tree) -> str | None:
         return f"this llama.cpp does not know its type, number {use.tensor.type_id}"
     if use.idle:
         return use.idle
-    if not kind.quantized:
-        return f"{kind.name} is not a quantized type"
     if not kind.block:
         return f"the source of this llama.cpp does not give the size of {kind.name}"
+    if not kind.quantized and kind.block.bytes > _LARGEST_FLOAT_BYTES:
+        return f"{kind.name} is neither quantized nor a float of 16 bits or fewer"
     return "it is multiplied head by head, which no solver does" if use.stacked else None
 
 

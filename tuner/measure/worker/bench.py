@@ -161,7 +161,7 @@ class Bench:
         if self._model is None or self._served != (model, placement):
             self._model, self._served = None, (model, placement)
             try:
-                self._model = Model(self._harness.Model(self._device, str(model), placement))
+                self._model = Model(self._harness.Model(self._device, str(model), placement), placement)
             except ValueError as error:
                 raise InputError(f"{model}: {error}.") from None
 

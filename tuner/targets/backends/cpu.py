@@ -31,7 +31,7 @@ class Cpu(LibraryBackend):
     # A trial waits for the timing.
     costs = Costs(trial=0.3, trial_on_one_core=0, test=15, operation_on_one_core=1e-10)
     compiler_advice = "CXX chooses another compiler."
-    nothing_reached = "They are unquantized, or llama.cpp repacks them (`-- --no-repack` stops that)."
+    nothing_reached = "They are float32, or llama.cpp repacks them (`-- --no-repack` stops that)."
     not_reached = "llama.cpp repacks it, or does not multiply it here"
 
     def devices(self) -> list[Device]:

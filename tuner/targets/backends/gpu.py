@@ -1,6 +1,6 @@
 """What CUDA and HIP share: llama.cpp compiles the same sources for both."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 from tuner.core.target import Target
@@ -12,7 +12,7 @@ from tuner.targets.backends.interface import Costs, Device
 from tuner.targets.backends.libraries import LibraryBackend
 from tuner.targets.backends.timers import GraphEvents
 
-STOCK_MATMULS = tuple(f"{hooks.GPU_FOLDER}/{name}.cu" for name in ("mmvq", "mmq", "mmq-few"))
+STOCK_MATMULS = tuple(f"{hooks.GPU_FOLDER}/{name}.cu" for name in ("mmvq", "mmq", "mmq-few", "mmvf", "mmf"))
 NO_GRAPHS = {"GGML_CUDA_DISABLE_GRAPHS": "1"}
 
 
@@ -20,13 +20,14 @@ class GpuBackend(LibraryBackend):
     hook = hooks.SOURCES / "gpu" / "tuner-hook-gpu.cu"
     entries_file = "tuner-entries-gpu.cuh"
     fuses = True
+    rungs: Sequence[int] = tuple(2**power for power in range(1, 16))
     timer = GraphEvents()
     compiles_while_timing = True
     self_test_header = "tuner-self-test-gpu.cuh"
     extra_tools = ("llama-fit-params",)
     # A trial waits for the compiler.
     costs = Costs(trial=0, trial_on_one_core=0.6, test=45)
-    nothing_reached = "They are unquantized, or the flags keep them on the CPU."
+    nothing_reached = "They are float32, or the flags keep them on the CPU."
     not_reached = "llama.cpp keeps it on the CPU, or does not multiply it here"
     direct_launches: Mapping[str, str] = NO_GRAPHS
 

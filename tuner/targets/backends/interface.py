@@ -146,6 +146,8 @@ class Backend(ABC):
     """Upstream's kernels that ours are timed against. What they include and call is found from them."""
     fuses: bool
     """Whether it runs several nodes of a graph as one call."""
+    rungs: Sequence[int] = ()
+    """Batch sizes that are tuned by default, since no one kernel is good for all that lie between the main ones."""
     timer: Timer
     compiles_while_timing: bool
     """Whether a compiler can run without disturbing it."""

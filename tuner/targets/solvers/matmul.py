@@ -1,7 +1,8 @@
 """What the matmul's solvers have in common."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from typing import ClassVar
 
 from tuner.core.ops.matmul.problem import Matmul
 from tuner.llamacpp.source.tree import Tree
@@ -19,7 +20,10 @@ class MatmulSolver(Solver[Matmul]):
     """One kernel of it serves every weight type."""
 
     op = Matmul
-    fact_names = "rows", "k", "matrices", "batch", "experts", "columns", "block_size", "calls_per_block", "row_bytes"
+    fact_names: ClassVar[Sequence[str]] = (
+        *("rows", "k", "matrices", "batch", "experts", "columns"),
+        *("block_size", "calls_per_block", "row_bytes"),
+    )
 
     def supported(self, problem: Matmul, tree: Tree) -> bool:
         return problem.type in tree.types and tree.types[problem.type].block is not None
@@ -34,7 +38,7 @@ class MatmulSolver(Solver[Matmul]):
         columns = -(-problem.slots // max(problem.experts, 1))
         shape = problem.rows, problem.k, 1 + problem.gated, problem.batch_max, problem.experts, columns
         values = *shape, block.values, weights.calls_per_block if weights else 1, block.bytes_of(problem.k)
-        return dict(zip(self.fact_names, values, strict=True))
+        return dict(zip(MatmulSolver.fact_names, values, strict=True))
 
     def distance(self, problem: Matmul, other: Matmul) -> float:
         """In doublings. The rows count half: they set how many blocks there are, and not what each one does."""

@@ -2,7 +2,8 @@
 
 import math
 from collections.abc import Mapping
-from typing import TypeVar
+from dataclasses import dataclass
+from typing import ClassVar, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,7 +12,7 @@ from profiler import occupancy
 from tuner.core.ops.matmul.problem import Matmul
 from tuner.llamacpp.source.tree import Tree
 from tuner.support import templates
-from tuner.targets.solvers.matmul import GPUS, GpuMatmulSolver
+from tuner.targets.solvers.matmul import GPUS, GpuMatmulSolver, MatmulSolver
 from tuner.targets.solvers.solver import KERNELS, BlockNeeds, Kernel, Preference, powers_of_two
 
 # For an import, which has no llama.cpp to read them from.
@@ -21,22 +22,53 @@ CALLS_PER_BLOCK = {
     **dict.fromkeys(("q2_K", "q3_K", "iq1_s", "iq1_m", "iq2_xxs", "iq2_xs", "iq2_s", "iq3_xxs", "iq3_s", "iq4_xs"), 8),
     **dict.fromkeys(("q4_K", "q5_K", "q6_K"), 16),
 }
-# A q8_1 block.
-_INPUT_BLOCK_VALUES, _INPUT_BLOCK_BYTES = 32, 36
+_INPUT_BLOCK_VALUES, _QUANTIZED_BLOCK_BYTES, _FLOAT_BLOCK_BYTES = 32, 36, 128
+_MOST_COLUMNS = 8
 
 _Values = TypeVar("_Values", int, NDArray[np.int64])
 
 
+@dataclass(frozen=True)
+class FloatDot:
+    """One of tuner-floats.cuh, over blocks of 32 weights."""
+
+    dot: str
+    calls_per_block: int
+
+
 class Mmvq(GpuMatmulSolver):
+    fact_names = (*GpuMatmulSolver.fact_names, "input_bytes")
+    floats: ClassVar[Mapping[str, FloatDot]] = {
+        "f16": FloatDot("dot_halves<false>", 4),
+        "bf16": FloatDot("dot_halves<true>", 4),
+        "f8_e4m3": FloatDot("dot_e4m3", 2),
+    }
+
     def applies(self, problem: Matmul) -> bool:
-        return problem.batch_max == 1 or (problem.batch_max <= 8 and (problem.experts > 0 or not problem.operands))
+        return problem.batch_max <= _MOST_COLUMNS
+
+    def supported(self, problem: Matmul, tree: Tree) -> bool:
+        if problem.type in self.floats:
+            return problem.k % _INPUT_BLOCK_VALUES == 0 and MatmulSolver.supported(self, problem, tree)
+        return super().supported(problem, tree)
+
+    def facts(self, problem: Matmul, tree: Tree) -> dict[str, int]:
+        facts = super().facts(problem, tree) | {"input_bytes": self._input_bytes(problem, problem.k)}
+        if own := self.floats.get(problem.type):
+            return facts | {"block_size": _INPUT_BLOCK_VALUES, "calls_per_block": own.calls_per_block}
+        return facts
+
+    def _input_bytes(self, problem: Matmul, k: int) -> int:
+        """Of the columns that one block reads, in the form that it multiplies."""
+        block_bytes = _FLOAT_BLOCK_BYTES if problem.type in self.floats else _QUANTIZED_BLOCK_BYTES
+        return (1 if problem.experts else problem.batch_max) * k // _INPUT_BLOCK_VALUES * block_bytes
 
     def compiled_in(self, problem: Matmul) -> tuple[str, Mapping[str, int]]:
         columns = problem.batch_max if problem.batch_max > 1 and not problem.experts else 0
         return problem.type, {"gated": problem.gated, "routed": problem.experts > 0, "columns": columns}
 
     def fault(self, values: Mapping[str, int], problem: Matmul, warp_size: int, tree: Tree | None) -> str | None:
-        """The domain alone keeps static shared memory to 16 KiB, of the 48 that every device has."""
+        """The domain alone keeps static shared memory to 32 KiB, of the 48 that every device has."""
         nwarps, per_row, slices = values["nwarps"], values["threads_per_row"], values["slices"]
         threads = nwarps * warp_size
         if threads > occupancy.MAX_BLOCK_THREADS:
@@ -47,7 +79,7 @@ class Mmvq(GpuMatmulSolver):
             return f"rows_per_thread={values['rows_per_thread']} exceeds threads_per_row={per_row}"
         if values.get("split_k", 1) > 1 and (problem.batch_max > 1 or problem.experts):
             return f"split_k={values['split_k']} needs a batch of one, without experts"
-        weights = tree.mmvq_types.get(problem.type) if tree else None
+        weights = self.floats.get(problem.type) or (tree.mmvq_types.get(problem.type) if tree else None)
         calls = weights.calls_per_block if weights else CALLS_PER_BLOCK.get(problem.type)
         if calls and calls % slices:
             return f"slices={slices} does not divide the {calls} parts of a {problem.type} block"
@@ -55,12 +87,11 @@ class Mmvq(GpuMatmulSolver):
 
     def block_needs(self, kernel: Kernel, problem: Matmul, tree: Tree, warp_size: int) -> BlockNeeds:
         """It mirrors dynamic_bytes in tuner-mmvq.cuh."""
-        config, block = dict(kernel.config), tree.block(problem.type)
-        blocks = math.ceil(problem.k / block.values / config.get("split_k", 1))
-        values = blocks * block.values * (kernel.trait("columns") or 1)
-        inputs = config["inline_quantize"] * values // _INPUT_BLOCK_VALUES * _INPUT_BLOCK_BYTES
+        config, facts = dict(kernel.config), self.facts(problem, tree)
+        blocks = math.ceil(problem.k / facts["block_size"] / config.get("split_k", 1))
+        inputs = config["inline_quantize"] * self._input_bytes(problem, blocks * facts["block_size"])
         staged_rows = config.get("stages", 0) * (1 + problem.gated) * _tile_rows(config, warp_size)
-        return BlockNeeds(config["nwarps"], inputs + staged_rows * block.bytes_of(problem.k), "stages" in config)
+        return BlockNeeds(config["nwarps"], inputs + staged_rows * facts["row_bytes"], "stages" in config)
 
     def filling(self, problem: Matmul, warp_size: int, compute_units: int) -> Preference:
         def units_filled(configs: Mapping[str, NDArray[np.int64]]) -> NDArray[np.float64]:
@@ -73,7 +104,7 @@ class Mmvq(GpuMatmulSolver):
 
 class Staged(Mmvq):
     def applies(self, problem: Matmul) -> bool:
-        return problem.batch_max == 1
+        return problem.batch_max == 1 or (super().applies(problem) and not problem.experts)
 
 
 def _tile_rows(config: Mapping[str, _Values], warp_size: int) -> _Values:

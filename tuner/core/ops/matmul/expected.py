@@ -1,10 +1,11 @@
 """The matmuls that a model will dispatch, from its header alone."""
 
 from tuner.core.ops.matmul.shape import OPERANDS, Shape
-from tuner.core.outline import ModelOutline, Weights
+from tuner.core.outline import ModelOutline
 from tuner.core.problem import LARGEST_DECODING_BATCH
 
-_LARGEST_FUSED_EXPERT_BATCH = 8
+# As in tuner-runs.h.
+_MOST_TOKENS_WITH_RESIDUAL = 64
 _ADDED_TO_THE_RESIDUAL = (".attn_output.weight", ".ffn_down.weight")
 
 
@@ -16,14 +17,11 @@ def shapes_of(model: ModelOutline, batch: int, fused: bool) -> dict[Shape, list[
     """Each with the tensors that it multiplies, one per call."""
     matrices = {weights.name: weights for weights in model.weights}
 
-    # A large batch's gate is fused only where that fills the device, which a header cannot tell.
-    def fuses(weights: Weights) -> bool:
-        return fused and batch <= (_LARGEST_FUSED_EXPERT_BATCH if weights.experts else 1)
-
     gates = {
         name: gate.name
         for name, up in matrices.items()
-        if fuses(up) and "ffn_up" in name and (gate := matrices.get(gate_of(name)))
+        if fused and "ffn_up" in name and (gate := matrices.get(gate_of(name)))
+        if batch == 1 or up.experts or f"{name.removesuffix('.weight')}.bias" not in model.tensor_names
         if (gate.shape, gate.type) == (up.shape, up.type)
     }
 
@@ -36,9 +34,12 @@ def shapes_of(model: ModelOutline, batch: int, fused: bool) -> dict[Shape, list[
             stem = matrix.removesuffix(".weight") if matrix else ""
             present[f"{prefix}bias"] = f"{stem}.bias" in model.tensor_names
             present[f"{prefix}scale"] = f"{stem}.scale" in model.tensor_names and weights.type == "nvfp4"
-        present["bias"] |= name.endswith(_ADDED_TO_THE_RESIDUAL)
         k, rows, *_ = weights.shape
-        present = {operand: there and fuses(weights) for operand, there in present.items()}
+        if not weights.experts:
+            # A bias is repeated for a batch's tokens, and only what has a value for each is fused.
+            present = {operand: there and (batch == 1 or operand == "gate") for operand, there in present.items()}
+            present["bias"] |= name.endswith(_ADDED_TO_THE_RESIDUAL) and batch <= _MOST_TOKENS_WITH_RESIDUAL
+        present = {operand: there and fused for operand, there in present.items()}
         present["expert_inputs"] = weights.experts > 0 and "ffn_down" in name
         shape = Shape(
             weights.type,

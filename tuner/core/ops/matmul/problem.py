@@ -19,9 +19,9 @@ from tuner.support import paths
 _N = r"(0|[1-9]\d*)"
 _KEY = re.compile(rf"(mul_mat|mul_mat_id)-(\w+)-{_N}x{_N}-b{_N}\.{_N}-e{_N}\.{_N}-(\w+)-([\w+]+)-p{_N}\.{_N}", re.ASCII)
 _MAX_COUNT, _MAX_NAME = 2**31 - 1, 32
-_FOUR_BIT_FLOATS = ("mxfp4", "nvfp4")
+_SMALL_FLOATS = ("mxfp4", "nvfp4", "f8_e4m3")
 # Up to here upstream changes kernels from one size to the next.
-_LARGEST_WITHOUT_RANGE = 32
+_LARGEST_PROBED_SINGLY = 32
 
 
 @dataclass(frozen=True)
@@ -105,12 +105,12 @@ class Matmul(Shape, Problem):
     def over(self, low: int, high: int) -> Self:
         return dataclasses.replace(self, batch_min=low, batch_max=high)
 
-    def probes(self) -> list[int]:
+    def probes(self, floor: int) -> list[int]:
         """By turns just past a tile's edge and on one: tiled kernels are at their worst and their best there."""
         eighths = [self.batch * eighth // 8 + eighth % 2 for eighth in range(7, 0, -1)]
-        return [
-            size for size in dict.fromkeys([self.batch - 1, *eighths]) if _LARGEST_WITHOUT_RANGE < size < self.batch
-        ]
+        edge = max(floor, _LARGEST_PROBED_SINGLY)
+        sampled = [size for size in (self.batch - 1, *eighths, edge + 1) if size > edge]
+        return [size for size in dict.fromkeys([*sampled, *range(edge, floor, -1)]) if size < self.batch]
 
     def runs_at(self, batch: int) -> bool:
         return batch in self.sizes
@@ -130,8 +130,8 @@ class Matmul(Shape, Problem):
 
     @property
     def stock_is_inexact(self) -> bool:
-        """Where it can, stock multiplies a batch by four-bit floats in four bits."""
-        return self.type in _FOUR_BIT_FLOATS and self.batch_max > 1
+        """Where it can, stock multiplies a batch by floats of four or eight bits in as few."""
+        return self.type in _SMALL_FLOATS and self.batch_max > 1
 
     def tensors(self, named: Collection[str]) -> set[str]:
         """The hook names a fused call by its up matrix."""

@@ -1,7 +1,8 @@
 """Random operands, and the float64 reference that a kernel's output is held against.
 
-Weights are drawn from a pool of blocks. A row's exact sum is then one look-up per block in a small table of dot
-products, and a batch repeats a few columns in random order. So every trial can have fresh inputs, at any size.
+Rows are drawn from a pool, and their blocks from another. A row's exact sum is then one look-up per block in a small
+table of dot products, and a batch repeats a few columns in random order. So every trial can have fresh inputs, at any
+size.
 """
 
 from collections.abc import Callable
@@ -25,7 +26,7 @@ EXACT_TOLERANCE = 4e-3
 ROUNDED_TOLERANCE = 6e-2
 """For any others: eight standard deviations of what 8-bit quantization does to them."""
 
-_POOL_BLOCKS = 1024
+_POOL_BLOCKS, _POOL_ROWS = 1024, 2048
 _DISTINCT_COLUMNS = 8
 _MIN_OUTPUTS_FOR_NMSE = 64
 _COMPARED_AT_ONCE = 1 << 17
@@ -49,20 +50,23 @@ class Matrix:
     """The weights of every expert; a dense matrix is one, and a shared expert comes last."""
 
     def __init__(self, shape: Shape, block_size: int, quantize: Quantizer, rng: np.random.Generator) -> None:
+        block_size = max(block_size, _INPUT_BLOCK)
         values = rng.standard_normal((_POOL_BLOCKS, block_size)) * rng.uniform(0.7, 1.3, (_POOL_BLOCKS, 1))
         self._blocks, exact = quantize((values / 16).astype(np.float32))
         self._values = exact.astype(np.float64)
         self.deviation = float(np.sqrt(np.mean(self._values**2)))
         experts, columns = max(shape.experts, 1) + shape.shares_an_expert, shape.k // block_size
-        picks = rng.integers(_POOL_BLOCKS, size=(experts, shape.rows, columns), dtype=np.int32)
+        distinct = min(experts * shape.rows, _POOL_ROWS)
+        self._rows = rng.permutation(experts * shape.rows).reshape(experts, shape.rows) % distinct
+        picks = rng.integers(_POOL_BLOCKS, size=(distinct, columns), dtype=np.int32)
         self._cells = picks + np.arange(columns, dtype=np.int32) * _POOL_BLOCKS
 
     def bytes(self) -> NDArray[np.uint8]:
-        return self._blocks.take(self._cells % _POOL_BLOCKS, axis=0)
+        return self._blocks.take(self._cells % _POOL_BLOCKS, axis=0).take(self._rows, axis=0)
 
     def times(self, vector: Floats, experts: Indices) -> Floats:
         table = vector.reshape(-1, self._values.shape[1]) @ self._values.T
-        return np.stack([table.take(self._cells[expert]).sum(axis=1) for expert in experts])
+        return np.asarray(table.take(self._cells).sum(axis=1).take(self._rows[experts]))
 
 
 @dataclass(frozen=True)
@@ -124,10 +128,13 @@ def case(shape: Shape, matrices: dict[str, Matrix], inputs: Inputs, rng: np.rand
         slots, experts = np.append(slots, columns), np.append(experts, np.full(batch, shape.experts))
     pairs, lines = np.unique(np.stack([slots, experts], axis=1), axis=0, return_inverse=True)
 
+    biases = {}
     for name in shape.operands:
         if name.endswith("bias"):
-            # Only one token's worth is ever fused into a dense product.
-            operands[name] = rng.standard_normal((max(shape.experts, 1), shape.rows), np.float32)
+            # One for each expert or, in a dense product, for each token.
+            distinct = rng.standard_normal((shape.experts or len(vectors), shape.rows), np.float32)
+            operands[name] = distinct if shape.experts else distinct[columns]
+            biases[name] = distinct[pairs[:, 1 if shape.experts else 0]]
         elif name.endswith("scale"):
             operands[name] = rng.uniform(0.5, 1.5, (max(shape.experts, 1), 1)).astype(np.float32)
     share = ROUNDED_TOLERANCE if inputs == Inputs.GAUSSIAN else EXACT_TOLERANCE
@@ -136,8 +143,7 @@ def case(shape: Shape, matrices: dict[str, Matrix], inputs: Inputs, rng: np.rand
     def project(matrix: str, prefix: str) -> tuple[Floats, Floats]:
         sums = np.concatenate([matrices[matrix].times(v, pairs[pairs[:, 0] == i, 1]) for i, v in enumerate(vectors)])
         scale = operands[f"{prefix}scale"][pairs[:, 1]] if f"{prefix}scale" in operands else 1.0
-        bias = operands[f"{prefix}bias"][pairs[:, 1]] if f"{prefix}bias" in operands else 0.0
-        return sums * scale + bias, slack * scale
+        return sums * scale + biases.get(f"{prefix}bias", 0.0), slack * scale
 
     up, up_slack = project("weights", "")
     if not shape.gated:
