@@ -61,7 +61,7 @@ class Model:
         if self._file:
             return self._file
         assert self.stand_in
-        path = paths.cache("models") / f"{self.stand_in}-{paths.digest(self.tensors, Path(synth.__file__))}.gguf"
+        path = paths.cache("models") / f"{self.stand_in}-{synth.digest(self.stand_in)}.gguf"
         if not path.exists():
             with progress.task(f"Writing {self.name}"):
                 synth.write(self.stand_in, path)
@@ -71,10 +71,9 @@ class Model:
 def resolve(name: str) -> Model:
     if name.startswith("synth:"):
         stand_in = name.removeprefix("synth:").lower()
-        tensors = [Tensor(tensor, shape, int(kind), 0) for tensor, shape, kind in standins.named(stand_in).tensors()]
-        architecture, used = standins.named(stand_in).architecture, standins.named(stand_in).experts_used
-        metadata = {"general.architecture": architecture, f"{architecture}.expert_used_count": used}
-        return Model(f"synth:{stand_in}", dict(metadata), tensors, stand_in, None)
+        model = standins.named(stand_in)
+        tensors = [Tensor(tensor, shape, int(kind), 0) for tensor, shape, kind in model.tensors()]
+        return Model(f"synth:{stand_in}", dict(model.metadata()), tensors, stand_in, None)
     file = header.read(hub.download(name) if name.startswith("hf:") else Path(name).expanduser().absolute())
     _refuse_a_companion(file)
     mark = file.metadata.get(synth.MARK)
