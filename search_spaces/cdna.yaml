@@ -41,3 +41,30 @@ solvers:
       - {nwarps: 8, tile_rows: 128, tile_columns: 32, occupancy: 1, stream_k: 1, fuse_gate: 0}
       - {nwarps: 8, tile_rows: 128, tile_columns: 64, occupancy: 1, stream_k: 0, fuse_gate: 0}
       - {nwarps: 4, tile_rows: 64, tile_columns: 64, occupancy: 2, stream_k: 0, fuse_gate: 0}
+  mma:
+    trials: 40
+    when: columns <= 128
+    parameters:
+      warps_k: [1, 2, 3, 4, 6, 8]
+      warps_m: [1, 2, 4]
+      tile_columns: [8, 16, 32, 48, 64]
+      stages: [2]
+      round_steps: [1, 2, 4]
+      blocks_per_cu: [1, 2, 3, 4]
+      bulk: [0]
+      early_launch: [0]
+    constraints:
+      - 2 <= warps_k * warps_m <= 8
+      # Nearly every warp has a unit of k, and warps share out rows only where k is short.
+      - 4 * warps_k * ((units + warps_k - 1) // warps_k) <= 5 * units + 3 and (warps_m == 1 or warps_k >= units)
+      - min(columns, 16) <= tile_columns <= max(2 * columns, 8)
+      - warps_k * (16 * warps_m * stages * unit_bytes + tile_columns * (64 * warps_m * round_steps + 16)) <= 61 * 1024
+    first:
+      - {warps_k: 8, warps_m: 1, tile_columns: 8, stages: 2, round_steps: 2, blocks_per_cu: 1, bulk: 0, early_launch: 0}
+      - {warps_k: 4, warps_m: 1, tile_columns: 8, stages: 2, round_steps: 2, blocks_per_cu: 1, bulk: 0, early_launch: 0}
+      - {warps_k: 2, warps_m: 2, tile_columns: 8, stages: 2, round_steps: 2, blocks_per_cu: 1, bulk: 0, early_launch: 0}
+      - {warps_k: 8, warps_m: 1, tile_columns: 16, stages: 2, round_steps: 2, blocks_per_cu: 1, bulk: 0, early_launch: 0}
+      - {warps_k: 4, warps_m: 1, tile_columns: 16, stages: 2, round_steps: 2, blocks_per_cu: 1, bulk: 0, early_launch: 0}
+      - {warps_k: 2, warps_m: 2, tile_columns: 16, stages: 2, round_steps: 2, blocks_per_cu: 1, bulk: 0, early_launch: 0}
+      - {warps_k: 4, warps_m: 1, tile_columns: 32, stages: 2, round_steps: 2, blocks_per_cu: 1, bulk: 0, early_launch: 0}
+      - {warps_k: 4, warps_m: 1, tile_columns: 64, stages: 2, round_steps: 1, blocks_per_cu: 1, bulk: 0, early_launch: 0}

@@ -5,7 +5,9 @@ architectures:
     limits: {waves: 16, registers: 512, register_granule: 8, blocks: 32, shared_kb: 228, block_shared_kb: 48, shared_opt_in: true, shared_granule: 128, reserved_shared_bytes: 1024}
 solvers:
   mmvq:
-    trials: 130
+    trials: 60
+    # Beyond that, mma is faster.
+    when: batch == 1 or experts or not unpacks
     # From here on a kernel can start, and prefetch, while the one ahead of it still runs.
     parameters:
       prefetch: [0, 1, 2, 4]
@@ -17,11 +19,13 @@ solvers:
       - {nwarps: 4, threads_per_row: 64, rows_per_thread: 4, slices: 1, unroll: 1, split_k: 1, blocks_per_cu: 0, prefetch: 1, inline_quantize: 0, early_launch: 1}
       - {nwarps: 4, threads_per_row: 64, rows_per_thread: 2, slices: 1, unroll: 2, split_k: 1, blocks_per_cu: 0, prefetch: 1, inline_quantize: 0, early_launch: 0}
       - {nwarps: 8, threads_per_row: 32, rows_per_thread: 2, slices: 2, unroll: 2, split_k: 1, blocks_per_cu: 2, prefetch: 2, inline_quantize: 1, early_launch: 1}
+      - {nwarps: 8, threads_per_row: 16, rows_per_thread: 2, slices: 2, unroll: 1, split_k: 1, blocks_per_cu: 4, prefetch: 2, inline_quantize: 1, early_launch: 1}
       - {nwarps: 16, threads_per_row: 32, rows_per_thread: 2, slices: 2, unroll: 1, split_k: 1, blocks_per_cu: 1, prefetch: 1, inline_quantize: 1, early_launch: 1}
       - {nwarps: 16, threads_per_row: 64, rows_per_thread: 2, slices: 4, unroll: 1, split_k: 1, blocks_per_cu: 2, prefetch: 2, inline_quantize: 1, early_launch: 1}
       - {nwarps: 32, threads_per_row: 64, rows_per_thread: 2, slices: 1, unroll: 2, split_k: 1, blocks_per_cu: 1, prefetch: 1, inline_quantize: 1, early_launch: 1}
   staged:
     trials: 80
+    when: batch <= 2 or not unpacks
     parameters:
       nwarps: [4, 8, 16, 32]
       threads_per_row: [16, 32, 64, 128, 256]
@@ -39,7 +43,7 @@ solvers:
     constraints:
       - threads_per_row <= nwarps * warp_size
       - slices <= calls_per_block
-      - rows_per_thread * slices * unroll * matrices <= 16
+      - rows_per_thread * slices * unroll * matrices * batch <= (16 if batch == 1 else 32)
       - 2 * threads_per_row * slices * unroll <= 3 * max(calls_per_block * k / block_size, 8)
       - 8 <= blocks_per_cu * nwarps <= 64
       # Tiles are copied in whole 16-byte units.
@@ -47,7 +51,7 @@ solvers:
       # The stages keep enough bytes in flight to cover the memory's latency, and all blocks are resident at once.
       - >-
         32768 <= blocks_per_cu * (stages * matrices * nwarps * warp_size // threads_per_row * rows_per_thread * row_bytes
-        + inline_quantize * k * 9 / 8) <= (shared_kb - 9 * blocks_per_cu) * 1024
+        + inline_quantize * input_bytes) <= (shared_kb - 9 * blocks_per_cu) * 1024
     first:
       - {nwarps: 16, threads_per_row: 64, rows_per_thread: 2, slices: 4, unroll: 1, blocks_per_cu: 1, prefetch: 0, inline_quantize: 1, early_launch: 1, stages: 2}
       - {nwarps: 8, threads_per_row: 64, rows_per_thread: 2, slices: 4, unroll: 1, blocks_per_cu: 1, prefetch: 0, inline_quantize: 1, early_launch: 1, stages: 4}
@@ -58,3 +62,39 @@ solvers:
       - {nwarps: 32, threads_per_row: 256, rows_per_thread: 1, slices: 2, unroll: 1, blocks_per_cu: 1, prefetch: 0, inline_quantize: 1, early_launch: 1, stages: 3}
       - {nwarps: 8, threads_per_row: 256, rows_per_thread: 2, slices: 2, unroll: 1, blocks_per_cu: 2, prefetch: 0, inline_quantize: 1, early_launch: 1, stages: 3}
       - {nwarps: 8, threads_per_row: 32, rows_per_thread: 2, slices: 2, unroll: 1, blocks_per_cu: 1, prefetch: 0, inline_quantize: 1, early_launch: 1, stages: 3}
+  mma:
+    when: columns <= 128 and (batch > 1 or experts)
+    parameters:
+      bulk: [0, 1]
+      early_launch: [1]
+    in_model:
+      look_ahead: [0, 4, 16]
+      evict_first: [0, 1]
+    first:
+      - {warps_k: 16, warps_m: 1, tile_columns: 8, stages: 2, round_steps: 8, blocks_per_cu: 1, bulk: 1, early_launch: 1}
+      - {warps_k: 14, warps_m: 1, tile_columns: 8, stages: 2, round_steps: 8, blocks_per_cu: 1, bulk: 1, early_launch: 1}
+      - {warps_k: 12, warps_m: 1, tile_columns: 8, stages: 2, round_steps: 4, blocks_per_cu: 2, bulk: 1, early_launch: 1}
+      - {warps_k: 10, warps_m: 1, tile_columns: 8, stages: 2, round_steps: 4, blocks_per_cu: 2, bulk: 1, early_launch: 1}
+      - {warps_k: 8, warps_m: 1, tile_columns: 8, stages: 2, round_steps: 4, blocks_per_cu: 2, bulk: 1, early_launch: 1}
+      - {warps_k: 8, warps_m: 1, tile_columns: 8, stages: 2, round_steps: 4, blocks_per_cu: 1, bulk: 1, early_launch: 1}
+      - {warps_k: 4, warps_m: 1, tile_columns: 8, stages: 2, round_steps: 4, blocks_per_cu: 2, bulk: 1, early_launch: 1}
+      - {warps_k: 3, warps_m: 4, tile_columns: 8, stages: 2, round_steps: 2, blocks_per_cu: 1, bulk: 1, early_launch: 1}
+      - {warps_k: 2, warps_m: 4, tile_columns: 8, stages: 2, round_steps: 4, blocks_per_cu: 2, bulk: 1, early_launch: 1}
+      - {warps_k: 16, warps_m: 1, tile_columns: 16, stages: 2, round_steps: 4, blocks_per_cu: 1, bulk: 1, early_launch: 1}
+      - {warps_k: 12, warps_m: 1, tile_columns: 16, stages: 3, round_steps: 4, blocks_per_cu: 1, bulk: 1, early_launch: 1}
+      - {warps_k: 8, warps_m: 1, tile_columns: 16, stages: 2, round_steps: 4, blocks_per_cu: 2, bulk: 1, early_launch: 1}
+      - {warps_k: 8, warps_m: 1, tile_columns: 16, stages: 3, round_steps: 2, blocks_per_cu: 2, bulk: 0, early_launch: 1}
+      - {warps_k: 4, warps_m: 1, tile_columns: 16, stages: 2, round_steps: 2, blocks_per_cu: 2, bulk: 1, early_launch: 1}
+      - {warps_k: 2, warps_m: 4, tile_columns: 16, stages: 3, round_steps: 2, blocks_per_cu: 2, bulk: 1, early_launch: 1}
+      - {warps_k: 12, warps_m: 1, tile_columns: 24, stages: 3, round_steps: 4, blocks_per_cu: 1, bulk: 1, early_launch: 1}
+      - {warps_k: 10, warps_m: 1, tile_columns: 24, stages: 3, round_steps: 4, blocks_per_cu: 1, bulk: 1, early_launch: 1}
+      - {warps_k: 3, warps_m: 4, tile_columns: 24, stages: 3, round_steps: 2, blocks_per_cu: 1, bulk: 0, early_launch: 1}
+      - {warps_k: 2, warps_m: 4, tile_columns: 24, stages: 3, round_steps: 4, blocks_per_cu: 1, bulk: 0, early_launch: 1}
+      - {warps_k: 8, warps_m: 1, tile_columns: 32, stages: 3, round_steps: 8, blocks_per_cu: 1, bulk: 1, early_launch: 1}
+      - {warps_k: 8, warps_m: 1, tile_columns: 32, stages: 2, round_steps: 4, blocks_per_cu: 1, bulk: 1, early_launch: 1}
+      - {warps_k: 4, warps_m: 1, tile_columns: 32, stages: 2, round_steps: 2, blocks_per_cu: 2, bulk: 1, early_launch: 1}
+      - {warps_k: 8, warps_m: 1, tile_columns: 40, stages: 3, round_steps: 4, blocks_per_cu: 1, bulk: 1, early_launch: 1}
+      - {warps_k: 8, warps_m: 1, tile_columns: 48, stages: 3, round_steps: 4, blocks_per_cu: 1, bulk: 1, early_launch: 1}
+  mmq: {when: batch > 64 or not unpacks}
+  blas: {when: batch > 64 or not unpacks}
+  family: {when: not unpacks}

@@ -1,4 +1,4 @@
-extends: rdna2
+extends: rdna3
 architectures:
   gfx1150:
     warp_size: 32
@@ -14,19 +14,10 @@ architectures:
     cache_mb: 32
     limits: {waves: 16, registers: 1536, register_granule: 24, blocks: 32, shared_kb: 128, block_shared_kb: 64, blocks_are_barriers: true}
 solvers:
-  mmq:
-    parameters:
-      nwarps: [2, 4, 8]
-      tile_columns: [16, 32, 48, 64, 80, 96, 112, 128]
-    constraints:
-      # With matrix instructions, a warp covers 16 rows.
-      - tile_rows == 16 * nwarps
-      - stream_k <= occupancy
-      - min(columns, 64) / 2 <= tile_columns <= max(2 * columns, 16)
+  mmvq:
     first:
-      # Upstream, for this family and for its neighbours.
-      - {nwarps: 4, tile_rows: 64, tile_columns: 128, occupancy: 1, stream_k: 0, fuse_gate: 0}
-      - {nwarps: 4, tile_rows: 64, tile_columns: 64, occupancy: 1, stream_k: 0, fuse_gate: 0}
-      - {nwarps: 4, tile_rows: 64, tile_columns: 32, occupancy: 1, stream_k: 0, fuse_gate: 0}
-      - {nwarps: 8, tile_rows: 128, tile_columns: 128, occupancy: 2, stream_k: 0, fuse_gate: 0}
-      - {nwarps: 4, tile_rows: 64, tile_columns: 128, occupancy: 2, stream_k: 0, fuse_gate: 0}
+      # Upstream.
+      - {nwarps: 1, threads_per_row: 32, rows_per_thread: 1, slices: 1, unroll: 1, split_k: 1, blocks_per_cu: 0, prefetch: 0, inline_quantize: 0, early_launch: 0}
+      - {nwarps: 2, threads_per_row: 64, rows_per_thread: 1, slices: 1, unroll: 1, split_k: 1, blocks_per_cu: 0, prefetch: 0, inline_quantize: 0, early_launch: 0}
+      # Several rows to a block, which upstream does not try here.
+      - {nwarps: 4, threads_per_row: 32, rows_per_thread: 2, slices: 2, unroll: 1, split_k: 1, blocks_per_cu: 0, prefetch: 0, inline_quantize: 0, early_launch: 0}

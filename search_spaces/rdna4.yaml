@@ -25,3 +25,7 @@ solvers:
       - {nwarps: 4, tile_rows: 64, tile_columns: 64, occupancy: 2, stream_k: 0, fuse_gate: 0}
       - {nwarps: 4, tile_rows: 64, tile_columns: 32, occupancy: 2, stream_k: 0, fuse_gate: 0}
       - {nwarps: 4, tile_rows: 64, tile_columns: 128, occupancy: 2, stream_k: 0, fuse_gate: 0}
+  mma:
+    # The upper half of a wave no longer repeats the lower, so twice the columns fit in the registers.
+    parameters:
+      tile_columns: [8, 16, 32]

@@ -21,7 +21,7 @@ solvers:
       - threads_per_row <= nwarps * warp_size
       - slices <= calls_per_block
       # A longer loop body only spills, and is slow to compile.
-      - rows_per_thread * slices * unroll * max(matrices, batch if experts == 0 else 1) <= 16
+      - rows_per_thread * slices * unroll * matrices * (batch if experts == 0 else 1) <= (16 if batch == 1 or experts else 32)
       # Most threads have work, on every unrolled step.
       - 2 * threads_per_row * slices * unroll * split_k <= 3 * max(calls_per_block * k / block_size, 8)
       # Splitting k across blocks costs a kernel, which pays only if rows alone leave the device idle.
@@ -31,28 +31,45 @@ solvers:
       # With one block per tile there is no later tile to prefetch.
       - blocks_per_cu > 0 or prefetch <= 1
       # Every block quantizes for itself, so there must be few of them, and the result must fit in shared memory.
-      - inline_quantize == 0 or (blocks_per_cu > 0 and k * (batch if experts == 0 else 1) / split_k <= 32768)
+      - inline_quantize == 0 or (blocks_per_cu > 0 and input_bytes / split_k <= 36864)
     first:
       - {nwarps: 4, threads_per_row: 128, rows_per_thread: 2, slices: 1, unroll: 1, split_k: 1, blocks_per_cu: 0, prefetch: 0, inline_quantize: 0, early_launch: 0}
       - {nwarps: 4, threads_per_row: 64, rows_per_thread: 2, slices: 1, unroll: 2, split_k: 1, blocks_per_cu: 0, prefetch: 0, inline_quantize: 0, early_launch: 0}
       - {nwarps: 8, threads_per_row: 32, rows_per_thread: 2, slices: 2, unroll: 2, split_k: 1, blocks_per_cu: 4, prefetch: 0, inline_quantize: 1, early_launch: 0}
   mma:
-    trials: 60
+    trials: 40
+    when: columns <= 128
     parameters:
-      warps_m: [1, 2, 4, 7, 8]
-      warps_k: [1, 2, 4, 8]
-      row_tiles: [1, 2]
-      tile_columns: [8, 16, 32, 64, 128]
-      depth: [1, 2]
-      stages: [2, 3, 4, 6]
-      split_k: [1, 2, 4, 7, 8]
-      occupancy: [1]
+      warps_k: [1, 2, 3, 4, 6, 8, 10, 12, 14, 16]
+      warps_m: [1, 2, 4, 8]
+      tile_columns: [8, 16, 24, 32, 40, 48]
+      stages: [2, 3]
+      round_steps: [1, 2, 4, 8]
+      blocks_per_cu: [1, 2, 3]
+      bulk: [0]
       early_launch: [0]
     constraints:
-      - 4 <= warps_m * warps_k <= 16
-      - min(columns, 64) <= tile_columns <= max(2 * columns, 8)
-      - split_k == 1 or experts == 0
-      - warps_k * depth * split_k <= units
+      # The columns fit in the registers.
+      - 4 <= warps_k * warps_m * blocks_per_cu and (warps_k * warps_m * blocks_per_cu + 3) // 4 * (4 * tile_columns + 52) <= 512
+      # Nearly every warp has a unit of k, and warps share out rows only where k is short.
+      - 4 * warps_k * ((units + warps_k - 1) // warps_k) <= 5 * units + 3 and (warps_m == 1 or warps_k >= units)
+      # An expert's share varies, so its tiles may be wider.
+      - min(columns, 16) <= tile_columns <= max(3 * columns if experts else 2 * columns - 1, 8)
+      - >-
+        blocks_per_cu * warps_k * (16 * warps_m * stages * unit_bytes + tile_columns * (64 * warps_m * round_steps + 16))
+        <= (shared_kb - 3 * blocks_per_cu) * 1024
+    first:
+      - {warps_k: 12, warps_m: 1, tile_columns: 8, stages: 2, round_steps: 1, blocks_per_cu: 1, bulk: 0, early_launch: 0}
+      - {warps_k: 8, warps_m: 1, tile_columns: 8, stages: 2, round_steps: 2, blocks_per_cu: 1, bulk: 0, early_launch: 0}
+      - {warps_k: 4, warps_m: 1, tile_columns: 8, stages: 2, round_steps: 2, blocks_per_cu: 2, bulk: 0, early_launch: 0}
+      - {warps_k: 4, warps_m: 1, tile_columns: 8, stages: 2, round_steps: 2, blocks_per_cu: 1, bulk: 0, early_launch: 0}
+      - {warps_k: 2, warps_m: 4, tile_columns: 8, stages: 2, round_steps: 2, blocks_per_cu: 1, bulk: 0, early_launch: 0}
+      - {warps_k: 8, warps_m: 1, tile_columns: 16, stages: 2, round_steps: 2, blocks_per_cu: 1, bulk: 0, early_launch: 0}
+      - {warps_k: 4, warps_m: 1, tile_columns: 16, stages: 2, round_steps: 2, blocks_per_cu: 2, bulk: 0, early_launch: 0}
+      - {warps_k: 4, warps_m: 1, tile_columns: 16, stages: 2, round_steps: 2, blocks_per_cu: 1, bulk: 0, early_launch: 0}
+      - {warps_k: 2, warps_m: 4, tile_columns: 16, stages: 2, round_steps: 2, blocks_per_cu: 1, bulk: 0, early_launch: 0}
+      - {warps_k: 8, warps_m: 1, tile_columns: 32, stages: 2, round_steps: 1, blocks_per_cu: 1, bulk: 0, early_launch: 0}
+      - {warps_k: 4, warps_m: 1, tile_columns: 32, stages: 2, round_steps: 2, blocks_per_cu: 1, bulk: 0, early_launch: 0}
   mmq:
     # Few: each takes as long to compile as dozens of mmvq's, and upstream's own values were tuned on NVIDIA cards.
     trials: 4

@@ -4,7 +4,7 @@ from functools import cache
 
 from tuner.llamacpp.model import estimate, resolve
 
-MODELS = "synth:tiny", "synth:tiny-moe", "synth:llama3-8b-q4_k_m"
+MODELS = "synth:tiny", "synth:tiny-moe", "synth:llama3-8b-q4_k_m", "synth:qwen3.6-35b-a3b-q4_k_m", "synth:gpt-oss-20b-mxfp4"
 
 
 @cache
@@ -15,7 +15,7 @@ def _expected(tree):
             for model in map(resolve.resolve, MODELS)
             for fused in (False, True)
             for problem in estimate.problems(model, tree, 1, fused)[0]
-            for size in (1, 4, 64, 512)
+            for size in (1, 2, 4, 16, 64, 512)
         }
     )
 

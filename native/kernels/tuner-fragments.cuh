@@ -28,16 +28,17 @@ inline bool has_matrix_instructions(int cc, bool bfloat) {
 #ifdef TUNER_MATRIX_DEVICE_CODE
 
 // The sums of fragment_rows by fragment_columns. `Pair` is the type of the two values in an operand's word.
+// Of each four of a lane's sums, the last two lie `pair_distance` rows below the first two.
 template <typename Pair> struct fragment {
 #    ifdef GGML_USE_HIP
-    static constexpr int rows_per_lane = 1;
+    static constexpr int rows_per_lane = 1, columns_per_lane = 1;
 #        ifdef AMD_WMMA_256B_AVAILABLE
     // The upper half of the wave repeats the lower.
-    static constexpr int groups = 1;
+    static constexpr int groups = 1, pair_distance = 4;
 
     static __device__ __forceinline__ int sum_row(int lane, int i) { return 2 * i + lane / 16; }
 #        else
-    static constexpr int groups = ggml_cuda_get_physical_warp_size() / 16;
+    static constexpr int groups = ggml_cuda_get_physical_warp_size() / 16, pair_distance = 2;
 
     static __device__ __forceinline__ int sum_row(int lane, int i) { return lane / 16 * count + i; }
 #        endif
@@ -47,7 +48,7 @@ template <typename Pair> struct fragment {
 
     static __device__ __forceinline__ int sum_column(int lane, int) { return lane % 16; }
 #    else
-    static constexpr int rows_per_lane = 2, groups = 4;
+    static constexpr int rows_per_lane = 2, columns_per_lane = 2, groups = 4, pair_distance = 8;
 
     // The lane's column, and its first row. Its second is eight further.
     static __device__ __forceinline__ int line(int lane) { return lane / 4; }

@@ -33,6 +33,11 @@ template <typename T> __device__ __forceinline__ T exchange(T value, int lane_ma
 #endif
 }
 
+// The same value, which the compiler can no longer work out again in every turn of a loop. The whole warp must call it.
+__device__ __forceinline__ int kept(int value) {
+    return exchange(value, 0);
+}
+
 // The sum over each aligned run of `width` lanes, in all of them. The whole warp must call it.
 template <int width, typename T> __device__ __forceinline__ T lane_sum(T value) {
 #pragma unroll

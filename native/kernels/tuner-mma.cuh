@@ -10,44 +10,38 @@ template <typename C> struct mma {
     using S = mma_shape<C>;
     using U = typename C::unpacker;
 
-    static constexpr int max_extent = 1 << 22, max_grid = 65535;
-    // The kernel's list of columns.
-    static constexpr int static_bytes = 2048;
+    static constexpr int max_extent = 1 << 22, max_grid = 65535, max_index = 1 << 30;
+    // The stages' barriers.
+    static constexpr int static_bytes = 128;
 
     struct layout {
-        int            units, shared_slots, row_tiles, column_tiles, counters;
-        int64_t        bytes;
-        prepared_input input;
-        float4 *       partial_sums;
+        int             units, splits, shared_slots;
+        int64_t         slots, column_tiles, bytes;
+        gathered_slots  gathered;
+        float *         partial_sums;
+
+        typename S::input converted;
 
         layout(const tuner_call & call, void * workspace) {
-            const tuner_problem & p     = call.problem;
-            const int64_t         slots = tuner_slots(&p), columns = tuner_input_columns(&p);
-            units                       = int(divide_up<int64_t>(p.k, unit_values));
-            shared_slots                = call.shared_output ? int(p.batch_max) : 0;
-            row_tiles                   = int(divide_up<int64_t>(p.rows, S::output_rows));
-            column_tiles                = int(divide_up<int64_t>(slots, C::tile_columns));
-            if constexpr (C::routed) {
-                // At worst, every expert that is used ends in a tile with one slot.
-                const int64_t used = std::min<int64_t>(slots, p.experts);
-                column_tiles       = int(used + (slots - used) / C::tile_columns + divide_up(shared_slots, C::tile_columns));
-            }
-            counters = C::split_k > 1 ? row_tiles * column_tiles : 0;
+            const tuner_problem & p = call.problem;
+            units                   = int(divide_up<int64_t>(p.k, unit_values));
+            splits                  = divide_up(units, C::warps_k);
+            shared_slots            = call.shared_output ? int(p.batch_max) : 0;
+            slots                   = tuner_slots(&p) + shared_slots;
+            // At worst, every expert that is used ends in a tile with one slot.
+            const int64_t used = C::routed ? std::min<int64_t>(slots, p.experts + 1) : 1;
+            column_tiles       = used + (slots - used) / C::tile_columns;
 
-            carver parts   = { static_cast<char *>(workspace) };
-            input.columns  = parts.take<uint4>(columns * units * S::column_unit_bytes / sizeof(uint4));
-            input.factors  = parts.take<float>(columns);
-            input.arrivals = parts.take<int>(counters);
-            input.tiles    = parts.take<column_tile>(C::routed ? column_tiles : 0);
-            input.slots    = parts.take<int>(C::routed ? int64_t(column_tiles) * C::tile_columns : 0);
-            partial_sums   = parts.take<float4>(int64_t(counters) * C::split_k * C::tile_columns * S::tile_rows / 4);
-            bytes          = parts.used;
-        }
-
-        // A short row needs fewer stages.
-        int dynamic_bytes() const {
-            const int steps = divide_up(divide_up(units, C::split_k), S::step_units);
-            return std::max(std::min(steps, C::stages) * S::stage_bytes, S::sum_bytes);
+            const int64_t input_units = GGML_PAD(tuner_input_columns(&p), S::together) * units;
+            carver        parts       = { static_cast<char *>(workspace) };
+            converted.units           = units;
+            converted.halves          = parts.take<uint4>(input_units * converted_unit_bytes / sizeof(uint4));
+            converted.factors         = parts.take<float>(input_units);
+            gathered.tile_count       = parts.take<int>(C::routed);
+            gathered.tiles            = parts.take<column_tile>(C::routed ? column_tiles : 0);
+            gathered.slots            = parts.take<int>(C::routed ? column_tiles * C::tile_columns : 0);
+            partial_sums              = parts.take<float>(splits > 1 ? splits * S::matrices * slots * p.rows : 0);
+            bytes                     = parts.used;
         }
     };
 
@@ -56,52 +50,60 @@ template <typename C> struct mma {
         const tuner_gpu &     gpu = call->gpu;
         if ((p.experts != 0) != C::routed || (call->gate != nullptr) != C::gated || glu_named(p.glu) == glu::unknown ||
             p.k % run_values || p.k > max_extent || p.rows > max_extent || p.experts > most_experts || gpu.warp_size != C::warp_size ||
-            !has_matrix_instructions(gpu.compute_capability, !std::is_same_v<typename U::pair, half2>)) {
+            !has_matrix_instructions(gpu.compute_capability, !std::is_same_v<typename U::pair, half2>) ||
+            size_t(S::shared_bytes + static_bytes) > gpu.shared_bytes || (C::bulk && !gpu.dependent_launch)) {
             return TUNER_DECLINE;
         }
-        const layout at(*call, nullptr);
-        return at.column_tiles <= max_grid && size_t(at.dynamic_bytes() + static_bytes) <= gpu.shared_bytes ? at.bytes : TUNER_DECLINE;
+        const layout  at(*call, nullptr);
+        const int64_t results = std::max<int64_t>(at.splits * S::matrices * at.slots, p.experts) * p.rows;
+        return at.column_tiles <= max_grid && std::max(results, at.slots * at.units * 32) <= max_index ? at.bytes : TUNER_DECLINE;
     }
 
-    static int prepare(const tuner_call & call, const layout & at) {
+    static int convert(const tuner_call & call, const layout & at) {
         const tuner_problem & p       = call.problem;
-        const int             columns = int(tuner_input_columns(&p));
-        const prepare_args    a       = { call.input,        at.input,  int(p.k),        columns,         at.counters,
-                                          routing::of(call), p.experts, at.shared_slots, at.column_tiles, C::tile_columns };
-        const int threads = std::clamp(GGML_PAD(at.units * unit_values / 16, 64), C::routed ? 256 : 64, most_prepare_threads);
-        return tuner::launch(call.gpu, prepare_columns<U>, columns + C::routed, threads, 0, a);
+        const int             columns = int(tuner_input_columns(&p)), warps = C::routed && at.slots > 256 ? 32 : 8;
+        const gather_args     gather  = { at.gathered, routing::of(call), p.experts, at.shared_slots, C::tile_columns };
+        return tuner::launch(call.gpu, convert_columns<U, C::routed, S::together>, divide_up(columns * at.units, warps) + C::routed,
+                             32 * warps, 0, convert_args<S::together>{ call.input, at.converted, int(p.k), columns, gather });
+    }
+
+    static int join(const tuner_gpu & gpu, const mma_results & a) {
+        const auto aligned = [](const float * output) { return reinterpret_cast<uintptr_t>(output) % 16 == 0; };
+        const bool wide    = a.rows % 4 == 0 && aligned(a.output) && aligned(a.shared_output);
+        return tuner::launch(gpu, wide ? join_parts<C::gated, 4> : join_parts<C::gated, 1>,
+                             divide_up(a.slots * a.rows, (wide ? 4 : 1) * join_parts_threads), join_parts_threads, 0, a);
+    }
+
+    // All of it is resident at once.
+    static dim3 grid(const tuner_call & call, const layout & at) {
+        const int64_t row_tiles = divide_up<int64_t>(call.problem.rows, S::output_rows), apart = C::routed ? 1 : at.column_tiles;
+        const int64_t blocks    = C::blocks_per_cu * call.gpu.multiprocessors / (at.splits * apart);
+        return dim3(unsigned(std::clamp<int64_t>(blocks, 1, row_tiles * at.column_tiles / apart)), at.splits, unsigned(apart));
     }
 
     static int launch(const tuner_call * call) {
         const tuner_problem & p = call->problem;
         const layout          at(*call, call->workspace);
-        const auto            aligned = [](const float * output) { return reinterpret_cast<uintptr_t>(output) % 16 == 0; };
-        const mma_args        a       = {
+        const mma_args<C>     a = {
             { static_cast<const char *>(call->weights), static_cast<const char *>(call->gate) },
             { static_cast<const char *>(call->shared_weights), static_cast<const char *>(call->shared_gate) },
-            at.input,
-            call->output,
-            call->shared_output,
-            at.partial_sums,
-            int(p.rows),
+            at.converted,
+            at.gathered,
+            { call->output, call->shared_output, at.partial_sums, int(p.rows), int(at.slots), p.experts, at.splits,
+              epilogue::of(*call), routing::of(*call) },
             int(p.k),
             int(call->row_bytes),
-            int(p.batch_max),
-            p.experts,
-            at.column_tiles,
             call->gpu.constant_weights,
-            p.rows % 4 == 0 && aligned(call->output) && aligned(call->shared_output),
-            epilogue::of(*call),
-            routing::of(*call),
             look_ahead::of(call->gpu, int64_t(C::look_ahead) << 20),
         };
-        const dim3 grid = C::routed ? dim3(at.row_tiles, 1, at.column_tiles) : dim3(at.row_tiles * at.column_tiles, C::split_k);
-
-        int error = allow_shared_bytes(tuned_mul_mat_mma<C>, call->gpu.shared_bytes - static_bytes);
+        int error = allow_shared_bytes(tuned_mul_mat_mma<C>, S::shared_bytes);
         if (!error) {
-            error = prepare(*call, at);
+            error = convert(*call, at);
         }
-        return error ? error : tuner::launch(call->gpu, tuned_mul_mat_mma<C>, grid, S::threads, at.dynamic_bytes(), a);
+        if (!error) {
+            error = tuner::launch(call->gpu, tuned_mul_mat_mma<C>, grid(*call, at), S::threads, S::shared_bytes, a);
+        }
+        return error || at.splits == 1 ? error : join(call->gpu, a.results);
     }
 };
 

@@ -14,8 +14,8 @@
 
 namespace tuner {
 
-// Step n uses stage n % count. All threads of the block construct it and wait; the first one expects and copies.
-template <int count> class stage_ring {
+// Step n uses stage n % count. All threads of the block construct it and wait. Each step is announced in `parts`.
+template <int count, int parts = 1> class stage_ring {
 public:
     __device__ __forceinline__ stage_ring(char * memory, int stage_bytes) : memory(memory), stage_bytes(stage_bytes) {
 #ifdef TUNER_HOPPER_DEVICE_CODE
@@ -23,7 +23,7 @@ public:
             if (threadIdx.x == 0) {
 #    pragma unroll
                 for (int step = 0; step < count; ++step) {
-                    asm volatile("mbarrier.init.shared::cta.b64 [%0], 1;" ::"r"(barrier(step)) : "memory");
+                    asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(barrier(step)), "n"(parts) : "memory");
                 }
                 asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
             }
@@ -32,7 +32,7 @@ public:
 #endif
     }
 
-    // The step is complete once this many bytes have been copied.
+    // The part is complete once this many bytes have been copied.
     __device__ __forceinline__ void expect([[maybe_unused]] int step, [[maybe_unused]] int bytes) const {
 #ifdef TUNER_HOPPER_DEVICE_CODE
         asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(barrier(step)), "r"(bytes) : "memory");

@@ -16,15 +16,19 @@ using piece_words = unsigned[8];
 template <ggml_type type> struct unpacker;
 
 // `alignment` is what every unit's address has, given rows of whole runs.
-template <int bytes, int aligned_to> struct packed_runs {
+template <int bytes, int aligned_to, bool is_one_block = false> struct packed_runs {
     using pair = half2;
 
     static constexpr int unit_bytes = bytes, alignment = aligned_to;
+    // Otherwise a row may end in a part of one.
+    static constexpr bool whole_units = is_one_block;
     // Of four neighbouring values, a word has the first and third, or the second and fourth.
     static constexpr bool interleaved = true;
 
-    // Of the piece's first value, in the unit.
-    static __device__ __forceinline__ int position(int run, int piece) { return run * run_values + piece * piece_values; }
+    // Where the unit has one of the piece's four sets of four values.
+    static __device__ __forceinline__ int position(int run, int piece, int four) {
+        return run * run_values + piece * piece_values + 4 * four;
+    }
 };
 
 // Below an alignment of 4, it touches up to 3 bytes ahead and 4 behind.
@@ -66,9 +70,20 @@ __device__ __forceinline__ unsigned masked_into(unsigned value, unsigned mask, u
 #endif
 }
 
+// Each of `which`'s four nibbles numbers one of the eight bytes.
+__device__ __forceinline__ unsigned pick_bytes(unsigned low, unsigned high, unsigned which) {
+#ifdef GGML_USE_HIP
+    // HIP's __byte_perm goes through memory.
+    const unsigned halves = (which | which << 8) & 0x00ff00ff;
+    return __builtin_amdgcn_perm(high, low, (halves | halves << 4) & 0x0f0f0f0f);
+#else
+    return __byte_perm(low, high, which);
+#endif
+}
+
 // In a float16 of 1024, the low mantissa bits count ones. Gives two of the four bytes, each less `zero`.
 __device__ __forceinline__ half2 from_bytes(unsigned bytes, int odd, float zero) {
-    return __hsub2(same_bits<half2>(__byte_perm(bytes, 0x64646464, odd ? 0x4341 : 0x4240)), __float2half2_rn(1024.0f + zero));
+    return __hsub2(same_bits<half2>(pick_bytes(bytes, 0x64646464, odd ? 0x4341 : 0x4240)), __float2half2_rn(1024.0f + zero));
 }
 
 // The same for the bytes' low or high nibbles. In a float16 of 64, it is the fifth bit that counts ones.
@@ -79,7 +94,7 @@ __device__ __forceinline__ half2 from_nibbles(unsigned bytes, int odd, bool high
 
 // Two of the four bytes, each as the upper half of a float16.
 __device__ __forceinline__ unsigned as_upper_bytes(unsigned bytes, int odd) {
-    return __byte_perm(bytes, 0, odd ? 0x3414 : 0x2404);
+    return pick_bytes(bytes, 0, odd ? 0x3414 : 0x2404);
 }
 
 // `pair_of` is given which four values, and which two of those.
@@ -91,7 +106,7 @@ template <typename F> __device__ __forceinline__ void fill(piece_words & words, 
 }
 
 // Q4_K and Q5_K, whose layout tuner-wide.cuh describes.
-template <bool fifth_bit> struct unpack_k_quant : packed_runs<fifth_bit ? 176 : 144, 16> {
+template <bool fifth_bit> struct unpack_k_quant : packed_runs<fifth_bit ? 176 : 144, 16, true> {
     unsigned nibbles[2][4], tops[2][4];
     half2    scales, minimums;
 
@@ -99,7 +114,7 @@ template <bool fifth_bit> struct unpack_k_quant : packed_runs<fifth_bit ? 176 : 
         const uint4    head  = *reinterpret_cast<const uint4 *>(unit);
         const unsigned bytes = run % 2 ? 0x4342 : 0x4140;
         const auto     two   = [&](unsigned four) {
-            return __hsub2(same_bits<half2>(__byte_perm(four, 0x64646464, bytes)), __float2half2_rn(1024.0f));
+            return __hsub2(same_bits<half2>(pick_bytes(four, 0x64646464, bytes)), __float2half2_rn(1024.0f));
         };
         const half2 factors = same_bits<half2>(head.x);
         scales   = __hmul2(two(run < 2 ? head.y & 0x3f3f3f3f : (head.w & 0x0f0f0f0f) | (head.y >> 2 & 0x30303030)),
@@ -137,19 +152,28 @@ template <bool fifth_bit> struct unpack_k_quant : packed_runs<fifth_bit ? 176 : 
 template <> struct unpacker<GGML_TYPE_Q4_K> : unpack_k_quant<false> {};
 template <> struct unpacker<GGML_TYPE_Q5_K> : unpack_k_quant<true> {};
 
-// A run is the four pieces that share 16 bytes of bit pairs.
-template <> struct unpacker<GGML_TYPE_Q6_K> : packed_runs<sizeof(block_q6_K), 2> {
+// A run is the four pieces that share 16 bytes of bit pairs. Neighbouring lanes begin at different words, and so in
+// different banks.
+template <> struct unpacker<GGML_TYPE_Q6_K> : packed_runs<sizeof(block_q6_K), 2, true> {
     unsigned       nibbles[2][4], tops[4];
     float          step;
     const int8_t * scales;
 
-    static __device__ __forceinline__ int position(int run, int piece) { return run / 2 * 128 + piece * 32 + run % 2 * 16; }
+    static __device__ __forceinline__ int position(int run, int piece, int four) {
+        return run / 2 * 128 + piece * 32 + run % 2 * 16 + (four + run) % 4 * 4;
+    }
 
     __device__ __forceinline__ void load(const char * unit, int run) {
-        const char * front = unit + run / 2 * 64 + run % 2 * 16;
-        load_words<2>(front, nibbles[0]);
-        load_words<2>(front + 32, nibbles[1]);
-        load_words<2>(unit + offsetof(block_q6_K, qh) + run / 2 * 32 + run % 2 * 16, tops);
+        const unsigned skew = reinterpret_cast<uintptr_t>(unit) & 2;
+#pragma unroll
+        for (int i = 0; i < 4; ++i) {
+            const auto word = [&](int offset) {
+                const unsigned * from = reinterpret_cast<const unsigned *>(unit - skew + run % 2 * 16 + (i + run) % 4 * 4 + offset);
+                return __funnelshift_r(from[0], from[1], 8 * skew);
+            };
+            nibbles[0][i] = word(run / 2 * 64), nibbles[1][i] = word(run / 2 * 64 + 32);
+            tops[i] = word(offsetof(block_q6_K, qh) + run / 2 * 32);
+        }
         step   = __low2float(twice(unit + offsetof(block_q6_K, d)));
         scales = reinterpret_cast<const int8_t *>(unit + offsetof(block_q6_K, scales)) + run / 2 * 8 + run % 2;
     }
@@ -200,6 +224,29 @@ template <> struct unpacker<GGML_TYPE_Q4_0> : packed_runs<8 * sizeof(block_q4_0)
     }
 };
 
+// Behind its step, a block has a word with each value's fifth bit.
+template <> struct unpacker<GGML_TYPE_Q5_0> : packed_runs<8 * sizeof(block_q5_0), 4>, nibble_blocks {
+    unsigned tops[2];
+
+    __device__ __forceinline__ void load(const char * unit, int run) {
+        const char *     blocks = unit + run * 2 * sizeof(block_q5_0);
+        const unsigned * words  = reinterpret_cast<const unsigned *>(blocks);
+        load_behind_half(blocks + 4, nibbles[0]);
+        load_words<4>(blocks + sizeof(block_q5_0) + 6, nibbles[1]);
+        tops[0] = __funnelshift_r(words[0], words[1], 16), tops[1] = words[6];
+        steps[0] = twice(blocks), steps[1] = twice(blocks + sizeof(block_q5_0));
+    }
+
+    __device__ __forceinline__ void piece(int index, piece_words & words) const {
+        fill(words, [&](int i, int odd) {
+            // The product puts each of four bits into a byte of its own.
+            const unsigned top  = (tops[index / 2] >> (index % 2 * 16 + 4 * i) & 0xf) * 0x02040810 & 0x10101010;
+            const unsigned five = masked_into(nibbles[index / 2][i] >> index % 2 * 4, 0x0f0f0f0f, top);
+            return __hmul2(from_bytes(five, odd, 16), steps[index / 2]);
+        });
+    }
+};
+
 struct looked_up_blocks : nibble_blocks {
     __device__ __forceinline__ void piece(int index, piece_words & words) const {
         fill(words, [&](int i, int odd) {
@@ -211,7 +258,7 @@ struct looked_up_blocks : nibble_blocks {
 
 template <> struct unpacker<GGML_TYPE_IQ4_NL> : packed_runs<8 * sizeof(block_iq4_nl), 4>, looked_up_blocks {};
 
-template <> struct unpacker<GGML_TYPE_IQ4_XS> : packed_runs<sizeof(block_iq4_xs), 8>, looked_up_blocks {
+template <> struct unpacker<GGML_TYPE_IQ4_XS> : packed_runs<sizeof(block_iq4_xs), 8, true>, looked_up_blocks {
     __device__ __forceinline__ void load(const char * unit, int run) {
         const uint2 head = *reinterpret_cast<const uint2 *>(unit);
 #pragma unroll
@@ -248,7 +295,9 @@ template <int value_bytes> struct plain_runs : packed_runs<unit_values * value_b
     const char * values;
     int          run;
 
-    static __device__ __forceinline__ int position(int run, int piece) { return run * run_values + (piece + run) % 4 * piece_values; }
+    static __device__ __forceinline__ int position(int run, int piece, int four = 0) {
+        return run * run_values + (piece + run) % 4 * piece_values + 4 * four;
+    }
 
     __device__ __forceinline__ void load(const char * unit, int own_run) { values = unit, run = own_run; }
 };

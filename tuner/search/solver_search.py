@@ -26,6 +26,8 @@ class SolverSearch:
     solver: Solver[Any]
     space: SolverSpace
     study: Study
+    seeds: int
+    """How many legal configs it tries before any others."""
     quota: int = 0
     """The trials that it is to end with, earlier ones included."""
     fixed: bool = False
@@ -37,9 +39,8 @@ class SolverSearch:
     def resumed(cls, job: Job, solver: Solver[Any], space: SolverSpace, grid: Grid, store: TargetStore) -> Self:
         """With the trials that the database has."""
         related = [config for config in relatives(store, solver, job.problem) if grid.code(config) is not None]
-        search = cls(
-            job, solver, space, Study(grid, [*related[:_SEEDS_FROM_RELATIVES], *map(solver.config, space.first)])
-        )
+        seeds = [*related[:_SEEDS_FROM_RELATIVES], *map(solver.config, space.first)]
+        search = cls(job, solver, space, Study(grid, seeds), sum(grid.code(seed) is not None for seed in set(seeds)))
         for trial in store.trials(job.problem):
             if trial.solver == solver.name:
                 search.tell(trial)
@@ -56,8 +57,7 @@ class SolverSearch:
     def usual_quota(self, jobs: Sequence[Job]) -> int:
         largest = max(job.share for job in jobs if job.problem.batch == self.job.problem.batch) or 1
         weight = self.job.weight * max(self.job.share / largest, _LEAST_WEIGHT)
-        first = sum(self.study.grid.code(self.solver.config(values)) is not None for values in self.space.first)
-        return max(math.ceil(self.space.trials * weight), min(self.space.trials, first))
+        return max(math.ceil(self.space.trials * weight), min(self.space.trials, self.seeds))
 
 
 def relatives(store: TargetStore, solver: Solver[Any], problem: Problem) -> list[Config]:

@@ -7,6 +7,7 @@ from typing import ClassVar
 from tuner.core.ops.matmul.problem import Matmul
 from tuner.llamacpp.source.tree import Tree
 from tuner.support import templates
+from tuner.targets.solvers import unpacking
 from tuner.targets.solvers.solver import Solver
 
 GPUS = "cuda", "hip"
@@ -22,7 +23,7 @@ class MatmulSolver(Solver[Matmul]):
     op = Matmul
     fact_names: ClassVar[Sequence[str]] = (
         *("rows", "k", "matrices", "batch", "experts", "columns"),
-        *("block_size", "calls_per_block", "row_bytes"),
+        *("block_size", "calls_per_block", "row_bytes", "unpacks"),
     )
 
     def supported(self, problem: Matmul, tree: Tree) -> bool:
@@ -38,7 +39,7 @@ class MatmulSolver(Solver[Matmul]):
         columns = -(-problem.slots // max(problem.experts, 1))
         shape = problem.rows, problem.k, 1 + problem.gated, problem.batch_max, problem.experts, columns
         values = *shape, block.values, weights.calls_per_block if weights else 1, block.bytes_of(problem.k)
-        return dict(zip(MatmulSolver.fact_names, values, strict=True))
+        return dict(zip(MatmulSolver.fact_names, (*values, int(unpacking.serves(problem))), strict=True))
 
     def distance(self, problem: Matmul, other: Matmul) -> float:
         """In doublings. The rows count half: they set how many blocks there are, and not what each one does."""

@@ -10,59 +10,51 @@ from profiler import occupancy
 from tuner.core.ops.matmul.problem import Matmul
 from tuner.llamacpp.source.tree import Tree
 from tuner.support import templates
+from tuner.targets.solvers import unpacking
 from tuner.targets.solvers.matmul import GPUS, MatmulSolver
 from tuner.targets.solvers.solver import KERNELS, BlockNeeds, Kernel, Preference
 
-# The types that tuner-unpack.cuh has, each with the alignment of its units.
-ALIGNMENTS = {
-    **dict.fromkeys(("q4_K", "q5_K", "f16", "bf16", "f8_e4m3"), 16),
-    "iq4_xs": 8,
-    **dict.fromkeys(("q4_0", "q8_0", "iq4_nl"), 4),
-    **dict.fromkeys(("q6_K", "mxfp4"), 2),
-}
-_UNIT_VALUES, _RUN_VALUES, _FRAGMENT_ROWS = 256, 64, 16
-_MOST_EXPERTS = 1024
+_FRAGMENT_ROWS = 16
 
 
 class Mma(MatmulSolver):
     fact_names = (*MatmulSolver.fact_names, "units", "unit_bytes")
 
     def applies(self, problem: Matmul) -> bool:
-        unpacks = problem.type in ALIGNMENTS and problem.k % _RUN_VALUES == 0
-        return unpacks and problem.batch_max > 1 and problem.experts <= _MOST_EXPERTS
+        return unpacking.serves(problem)
 
     def compiled_in(self, problem: Matmul) -> tuple[str, Mapping[str, int]]:
         return problem.type, {"gated": problem.gated, "routed": problem.experts > 0}
 
     def facts(self, problem: Matmul, tree: Tree) -> dict[str, int]:
-        unit_bytes = tree.block(problem.type).bytes_of(_UNIT_VALUES)
-        return super().facts(problem, tree) | {"units": math.ceil(problem.k / _UNIT_VALUES), "unit_bytes": unit_bytes}
+        unit_bytes = tree.block(problem.type).bytes_of(unpacking.UNIT_VALUES)
+        return super().facts(problem, tree) | {"units": _units(problem), "unit_bytes": unit_bytes}
 
     def fault(self, values: Mapping[str, int], problem: Matmul, warp_size: int, tree: Tree | None) -> str | None:
-        if (threads := values["warps_m"] * values["warps_k"] * warp_size) > occupancy.MAX_BLOCK_THREADS:
-            return f"warps_m and warps_k make {threads} threads, and a block holds {occupancy.MAX_BLOCK_THREADS}"
-        if values["split_k"] > 1 and problem.experts:
-            return f"split_k={values['split_k']} needs a product without experts"
+        warps_m, warps_k = values["warps_m"], values["warps_k"]
+        if (threads := warps_m * warps_k * warp_size) > occupancy.MAX_BLOCK_THREADS:
+            return f"{warps_m=} and {warps_k=} make {threads} threads, and a block holds {occupancy.MAX_BLOCK_THREADS}"
         return super().fault(values, problem, warp_size, tree)
 
     def block_needs(self, kernel: Kernel, problem: Matmul, tree: Tree, warp_size: int) -> BlockNeeds:
-        """It mirrors mma_shape and dynamic_bytes in the kernel's headers."""
-        config, facts = dict(kernel.config), self.facts(problem, tree)
-        rows, columns = config["warps_m"] * config["row_tiles"] * _FRAGMENT_ROWS, config["tile_columns"]
-        step_units = config["warps_k"] * config["depth"]
-        chunks = math.ceil((step_units * facts["unit_bytes"] + 16 - ALIGNMENTS[problem.type]) / 16)
-        stage = rows * 16 * (chunks | 1) + columns * (step_units * 2 * _UNIT_VALUES + 64)
-        steps = math.ceil(facts["units"] / config["split_k"] / step_units)
-        sums = config["warps_k"] * columns * (rows + 4) * 4
-        return BlockNeeds(config["warps_m"] * config["warps_k"], max(min(steps, config["stages"]) * stage, sums), True)
+        """It mirrors mma_shape in tuner-mma-kernel.cuh."""
+        config, unit_bytes = dict(kernel.config), self.facts(problem, tree)["unit_bytes"]
+        rows = config["warps_m"] * _FRAGMENT_ROWS
+        chunks = math.ceil((config["warps_k"] * unit_bytes + 16 - unpacking.ALIGNMENTS[problem.type]) / 16)
+        sums = config["warps_k"] * config["tile_columns"] * (config["round_steps"] * rows + 4) * 4
+        return BlockNeeds(config["warps_m"] * config["warps_k"], config["stages"] * rows * 16 * (chunks | 1) + sums, True)
 
     def filling(self, problem: Matmul, warp_size: int, compute_units: int) -> Preference:
         def units_filled(configs: Mapping[str, NDArray[np.int64]]) -> NDArray[np.float64]:
-            rows = configs["warps_m"] * configs["row_tiles"] * _FRAGMENT_ROWS // (1 + problem.gated)
-            tiles = np.ceil(problem.rows / rows) * np.ceil(problem.slots / configs["tile_columns"])
-            return np.asarray(np.minimum(tiles * configs["split_k"], compute_units), np.float64)
+            steps = np.ceil(problem.rows * (1 + problem.gated) / (configs["warps_m"] * _FRAGMENT_ROWS))
+            parts = np.ceil(problem.slots / configs["tile_columns"]) * np.ceil(_units(problem) / configs["warps_k"])
+            return np.asarray(np.minimum(steps * parts, compute_units), np.float64)
 
         return units_filled
+
+
+def _units(problem: Matmul) -> int:
+    return math.ceil(problem.k / unpacking.UNIT_VALUES)
 
 
 MMA = Mma(
@@ -70,14 +62,13 @@ MMA = Mma(
     header=KERNELS / "tuner-mma.cuh",
     template=templates.FOLDER / "mma.j2",
     domain={
+        "warps_k": range(1, 33),
         "warps_m": range(1, 17),
-        "warps_k": range(1, 17),
-        "row_tiles": range(1, 5),
-        "tile_columns": (8, *range(16, 129, 16)),
-        "depth": range(1, 5),
+        "tile_columns": range(8, 65, 8),
         "stages": range(2, 9),
-        "split_k": range(1, 17),
-        "occupancy": range(1, 9),
+        "round_steps": range(1, 17),
+        "blocks_per_cu": range(1, 9),
+        "bulk": (0, 1),
         "early_launch": (0, 1),
     },
     backends=GPUS,

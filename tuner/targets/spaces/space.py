@@ -20,6 +20,7 @@ from tuner.targets.spaces import grid
 from tuner.targets.spaces.constraint import Constraint
 
 _MAX_VARIANTS = 64
+_DROPPED = "none"
 _SWITCHES = {"true": 1, "on": 1, "yes": 1, "false": 0, "off": 0, "no": 0}
 _DEVICE_FACTS = "warp_size", "compute_units", "shared_kb"
 
@@ -46,6 +47,8 @@ class Architecture(yaml_file.Strict):
 class SolverSpace(yaml_file.Strict):
     trials: pydantic.PositiveInt
     parameters: dict[str, _Values]
+    when: str = "1"
+    """A constraint on the problems that it is searched on."""
     constraints: Annotated[list[str], _Listed] = pydantic.Field(default_factory=list)
     first: Annotated[list[dict[str, _Value]], _Listed] = pydantic.Field(default_factory=list)
     in_model: dict[str, _Values] = pydantic.Field(default_factory=dict)
@@ -81,6 +84,7 @@ class Space(yaml_file.Strict):
             listed = space.parameters | space.in_model
             for config in [*space.first, *({**lowest, p: v} for p, values in listed.items() for v in values)]:
                 known[name].config(config)
+            Constraint(space.when, known[name].fact_names)
             for constraint in space.constraints:
                 Constraint(constraint, [*space.parameters, *known[name].fact_names, *_DEVICE_FACTS])
         return self
@@ -95,7 +99,8 @@ class Space(yaml_file.Strict):
 
     def solvers_for(self, problem: Problem, tree: Tree) -> list[Solver[Any]]:
         known = {solver.name: solver for solver in self.known_solvers()}
-        return [known[name] for name in self.solvers if known[name].serves(problem, tree)]
+        serving = (known[name] for name in self.solvers if known[name].serves(problem, tree))
+        return [s for s in serving if Constraint(self.solvers[s.name].when, s.fact_names).holds(s.facts(problem, tree))]
 
     def legal(self, solver: Solver[Any], problem: Problem, tree: Tree, arch: str, compute_units: int) -> grid.Grid:
         limits, space = self.architectures[arch].limits, self.solvers[solver.name]
@@ -151,7 +156,8 @@ def _extended(inherited: dict[str, Any], own: Mapping[str, Any]) -> dict[str, An
 
 def _merged(inherited: Any, own: Any) -> Any:
     if isinstance(inherited, dict) and isinstance(own, dict):
-        return inherited | {name: _merged(inherited.get(name), value) for name, value in own.items()}
+        both = inherited | {name: _merged(inherited.get(name), value) for name, value in own.items()}
+        return {name: value for name, value in both.items() if not (name in inherited and value == _DROPPED)}
     return own
 
 

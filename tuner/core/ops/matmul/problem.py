@@ -21,7 +21,7 @@ _KEY = re.compile(rf"(mul_mat|mul_mat_id)-(\w+)-{_N}x{_N}-b{_N}\.{_N}-e{_N}\.{_N
 _MAX_COUNT, _MAX_NAME = 2**31 - 1, 32
 _SMALL_FLOATS = ("mxfp4", "nvfp4", "f8_e4m3")
 # Up to here upstream changes kernels from one size to the next.
-_LARGEST_PROBED_SINGLY = 32
+_LARGEST_PROBED_SINGLY = 16
 
 
 @dataclass(frozen=True)
