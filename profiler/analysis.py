@@ -6,7 +6,7 @@ from typing import Any
 
 import pandas as pd
 
-from profiler import bandwidth, bottlenecks, occupancy, timeline, usage
+from profiler import bandwidth, bottlenecks, occupancy, phases, usage
 from profiler.resources import Resources
 from profiler.trace import BLOCK, GRID, Trace
 
@@ -24,8 +24,10 @@ class Hardware:
     peak_bytes_per_second: float | None = None
 
 
-def analyze(trace: Trace, rows: pd.DataFrame, hardware: Hardware, weights: bandwidth.Weights | None = None) -> Json:
-    """`rows` are `timeline.attributed`."""
+def analyze(
+    trace: Trace, rows: pd.DataFrame, hardware: Hardware, weights: bandwidth.Weights | None, tune: str | None
+) -> Json:
+    """`rows` are `timeline.attributed`. `tune` is the `tuner run` line for the model, if the tuner can help."""
     used = usage.of(trace, rows)
     rates, warnings = bandwidth.rates(used, weights, hardware.peak_bytes_per_second) if weights else ([], [])
     launches = _launches(used, hardware)
@@ -39,17 +41,17 @@ def analyze(trace: Trace, rows: pd.DataFrame, hardware: Hardware, weights: bandw
         **_summary(used),
         "span_ns": _span(rows),
         "phases": {
-            name: _summary(part) | {"layers": int(part["layers"].sum())}
-            for name in timeline.PHASES
+            name: _summary(part) | {"layers": int(part["layers"].sum()), "batches": _batches(part)}
+            for name in phases.PHASES
             if len(part := used[used["phase"] == name])
         },
         "kernels": [
             {"name": name, "category": part["category"].iloc[0], **_totals(part, used)}
             for name, part in _ranked(used, ["kernel"])
         ],
-        "launches": launches,
+        "launches": [launch for launch, _ in launches],
         "bandwidth": rates,
-        "bottlenecks": bottlenecks.ranked(used, launches, rates, hardware.compute_units),
+        "bottlenecks": bottlenecks.ranked(used, launches, rates, hardware.compute_units, tune),
     }
     return result | {"warnings": [*trace.warnings, *warnings, *_warnings(trace, used, hardware, result)]}
 
@@ -59,6 +61,14 @@ def _summary(used: pd.DataFrame) -> Json:
         **{name: usage.total(used, name) for name in ("dispatches", "total_ns", "busy_ns", "idle_ns")},
         "categories": {name: _totals(part, used) for name, part in _ranked(used, ["category"])},
     }
+
+
+def _batches(used: pd.DataFrame) -> list[Json]:
+    """The sizes of a phase's steps, by their time."""
+    return [
+        {"tokens": int(tokens), "layers": int(part["layers"].sum()), **_totals(part, used)}
+        for tokens, part in _ranked(used[used["tokens"] > 0], ["tokens"])
+    ]
 
 
 def _totals(part: pd.DataFrame, whole: pd.DataFrame) -> Json:
@@ -79,7 +89,7 @@ def _span(rows: pd.DataFrame) -> int | None:
     return int((rows["start_ns"] + rows["duration_ns"]).max() - rows["start_ns"].min()) if "busy_ns" in rows else None
 
 
-def _launches(used: pd.DataFrame, hardware: Hardware) -> list[Json]:
+def _launches(used: pd.DataFrame, hardware: Hardware) -> list[tuple[Json, pd.DataFrame]]:
     launches = []
     working = usage.working(used)
     for name, part in _ranked(working, ["kernel", *GRID, *BLOCK, *_RESOURCES], LAUNCHES_LISTED):
@@ -90,7 +100,8 @@ def _launches(used: pd.DataFrame, hardware: Hardware) -> list[Json]:
             for size, total, columns in (("grid", "blocks", GRID), ("block", "threads", BLOCK))
         }
         launch = {"name": name, "category": first["category"], **_totals(part, working), **sizes, **known}
-        launches.append(launch | _occupancy(launch, hardware) | _counters(part, hardware.peak_bytes_per_second))
+        launch |= _occupancy(launch, hardware) | _counters(part, hardware.peak_bytes_per_second)
+        launches.append((launch, part))
     return launches
 
 
@@ -125,6 +136,12 @@ def _warnings(trace: Trace, used: pd.DataFrame, hardware: Hardware, result: Json
     cases = {
         "The file has no times, so only dispatches are counted.": "total_ns" not in used,
         "The file has no timeline, so busy and idle time are left out.": "total_ns" in used and "busy_ns" not in used,
+        "The file does not show the steps of the model, so prompt and generation cannot be told apart.": (
+            not result["phases"] and usage.is_llama_cpp(used)
+        ),
+        "The file does not show which tokens of some steps get logits, so their phase is unknown.": (
+            phases.UNKNOWN in result["phases"]
+        ),
         "The file is a sample of the dispatches, so its totals are not the program's.": trace.device.get("sampled"),
         f"The trace has {trace.devices} devices, whose times are added.": trace.devices > 1,
         "The file lacks registers, shared memory or block sizes, so occupancy is left out.": (

@@ -7,7 +7,7 @@ from typing import Any
 
 import pandas as pd
 
-from profiler import kernels, timeline
+from profiler import kernels, phases
 
 # The weight type, and whether a block takes a row for each of its warps.
 _STOCK = re.compile(r"mul_mat_vec_q<(\d+), 1(?:, \w+(?:, (\w+))?)?[,>]")
@@ -35,11 +35,19 @@ class Weights:
 
 def rates(used: pd.DataFrame, weights: Weights, peak: float | None) -> tuple[list[dict[str, Any]], list[str]]:
     """The rate over all weights, then for each type and row count that stock's kernels give away. And warnings."""
-    generation = used[used["phase"] == timeline.GENERATION]
+    generation = used[used["phase"] == phases.GENERATION]
     if "own_ns" not in used or "layers" not in used or not generation["layers"].sum() or not weights.layers:
         return [], ["The trace shows no timed steps of generation, so the rate of reading the weights is left out."]
-    steps = generation["layers"].sum() / weights.layers
-    mmvq = generation[generation["category"] == kernels.MMVQ]
+    layers = generation.groupby("tokens")["layers"].sum()
+    has_experts = (generation["category"] == kernels.MOE).any()
+    # A step of several tokens reads an unknown number of experts, and steps of several sizes may be of two models.
+    if layers.max() < (1 - _SLACK) * layers.sum() or (layers.idxmax() != 1 and has_experts):
+        return [], [
+            "Generation has steps of several sizes, or of several tokens with experts, so the rate of reading the "
+            "weights is left out."
+        ]
+    steps = layers.sum() / weights.layers
+    mmvq = generation[generation["category"].isin([kernels.MMVQ, kernels.MMQ])]
 
     def rate(name: str, launches: pd.DataFrame, matrices: Sequence[Matrix]) -> dict[str, Any] | None:
         calls = launches.loc[~launches["function"].str.contains(kernels.HELPER), "dispatches"].sum() / steps
@@ -61,8 +69,8 @@ def rates(used: pd.DataFrame, weights: Weights, peak: float | None) -> tuple[lis
     types = {matrix.type_id for matrix in weights.matrices}
     if not (whole := rate("all", mmvq, weights.matrices)) or any(type_id not in types for type_id, _ in known):
         return [], [
-            f"The trace's MMVQ dispatches do not fit the matrices of {weights.model}, so the rate of reading the "
-            "weights is left out. It is another model, or was partly on the CPU, or ran several tokens at once."
+            f"The trace's matmuls do not fit the matrices of {weights.model}, so the rate of reading the "
+            "weights is left out. It is another model, or was partly on the CPU."
         ]
     parts = []
     # Tuned kernels do not tell their shape, and may have taken some of any group's matrices.

@@ -6,17 +6,29 @@ from typing import Any
 
 import pandas as pd
 
-from profiler import kernels, timeline, usage
-from profiler.rules import RULES, Category, Gaps, Launch, Subject
+from profiler import kernels, phases, usage
+from profiler.rules import DEFAULT_UBATCH, RULES, Category, Gaps, Launch, Subject
 
 Json = Mapping[str, Any]
 
 _WORTH_NAMING = 0.05
+# Of the time of the commonest size of step.
+_WORTH_TUNING = 0.2
+_MOST_BATCHES = 4
 _FOREIGN = "The trace has none of llama.cpp's kernels, so no command of the tuner applies."
 
 
-def ranked(used: pd.DataFrame, launches: Sequence[Json], rates: Sequence[Json], units: int | None) -> list[Json]:
-    """By time. `share` is of the device's time, busy or waiting, once the model is loaded."""
+def ranked(
+    used: pd.DataFrame,
+    launches: Sequence[tuple[Json, pd.DataFrame]],
+    rates: Sequence[Json],
+    units: int | None,
+    tune: str | None,
+) -> list[Json]:
+    """By time. `share` is of the device's time, busy or waiting, once the model is loaded.
+
+    Each launch comes with its rows of `used`. `tune` is the `tuner run` line for the model, if there is one.
+    """
     if "own_ns" not in used:
         return []
     used = usage.working(used)
@@ -25,9 +37,13 @@ def ranked(used: pd.DataFrame, launches: Sequence[Json], rates: Sequence[Json], 
     for phase, part in used.groupby("phase"):
         # A short phase matters too: how long each one runs is the user's choice.
         least = max(_WORTH_NAMING * part["own_ns"].sum(), 1)
-        subjects += [subject for subject in _of_phase(str(phase), part, rates) if subject.ns >= least]
-    subjects += [_of_launch(launch, units) for launch in launches if (launch["share"] or 0) >= _WORTH_NAMING]
-    is_llama_cpp = used["function"].str.contains("mul_mat_|flash_attn_|rms_norm_f32").any()
+        subjects += [subject for subject in _of_phase(str(phase), part, rates, tune) if subject.ns >= least]
+    subjects += [
+        _of_launch(launch, units, _tuning(tune, part))
+        for launch, part in launches
+        if (launch["share"] or 0) >= _WORTH_NAMING
+    ]
+    is_llama_cpp = usage.is_llama_cpp(used)
     return [
         {
             "kind": finding.kind,
@@ -35,6 +51,8 @@ def ranked(used: pd.DataFrame, launches: Sequence[Json], rates: Sequence[Json], 
             "ns": subject.ns,
             "finding": finding.text,
             "advice": finding.advice if is_llama_cpp else _FOREIGN,
+            "action": finding.action if is_llama_cpp else None,
+            "at_stake_ns": subject.ns if finding.at_stake_ns is None else finding.at_stake_ns,
             "share": subject.ns / whole,
         }
         for subject in sorted(subjects, key=lambda subject: -subject.ns)
@@ -44,28 +62,46 @@ def ranked(used: pd.DataFrame, launches: Sequence[Json], rates: Sequence[Json], 
     ]
 
 
-def _of_phase(phase: str, used: pd.DataFrame, rates: Sequence[Json]) -> Iterator[Subject]:
-    where, busy = "" if phase == usage.WHOLE else f" in {phase}", int(used["own_ns"].sum())
+def _of_phase(phase: str, used: pd.DataFrame, rates: Sequence[Json], tune: str | None) -> Iterator[Subject]:
+    where = {usage.WHOLE: "", phases.UNKNOWN: " in steps of unknown phase"}.get(phase, f" in {phase}")
+    busy = int(used["own_ns"].sum())
     for name, part in used.groupby("category"):
-        ns, has_rate = int(part["own_ns"].sum()), rates and (name, phase) == (kernels.MMVQ, timeline.GENERATION)
+        ns = int(part["own_ns"].sum())
+        has_rate = rates and phase == phases.GENERATION and name in (kernels.MMVQ, kernels.MMQ)
         yield Category(
             title=f"{name}{where}",
             ns=ns,
+            tuning=_tuning(tune, part),
             name=str(name),
             phase=phase,
+            tokens=int(part["tokens"].max()),
             share=ns / max(busy, 1),
             functions=frozenset(part["function"]),
             share_of_limit=rates[0]["share_of_limit"] if has_rate else None,
         )
     if "idle_ns" in used:
-        yield Gaps(f"Gaps between kernels{where}", int(used["idle_ns"].sum()), busy)
+        yield Gaps(f"Gaps between kernels{where}", int(used["idle_ns"].sum()), _tuning(tune, used), busy)
 
 
-def _of_launch(launch: Json, units: int | None) -> Launch:
+def _tuning(tune: str | None, used: pd.DataFrame) -> str | None:
+    """With the sizes of the steps that take the time. A prompt's shorter steps are only what its end leaves over."""
+    steps = used[used["tokens"] > 0]
+    if not tune or not len(steps):
+        return tune
+    in_prompt = steps["phase"] == phases.PROMPT
+    times = steps["own_ns"].groupby(steps["tokens"].mask(in_prompt, steps["tokens"].where(in_prompt, 0).max())).sum()
+    longest = times.nlargest(_MOST_BATCHES)
+    batches = sorted(longest.index[longest >= _WORTH_TUNING * longest.max()])
+    ubatch = f" --ubatch {batches[-1]}" if batches[-1] > DEFAULT_UBATCH else ""
+    return f"{tune} --batch {','.join(map(str, batches))}{ubatch}"
+
+
+def _of_launch(launch: Json, units: int | None, tuning: str | None) -> Launch:
     blocks = math.prod(launch["grid"] or [0])
     return Launch(
         title=launch["name"] + (f" on {blocks:,} blocks" if blocks else ""),
         ns=launch["total_ns"] if launch["busy_ns"] is None else launch["busy_ns"],
+        tuning=tuning,
         name=launch["name"],
         category=launch["category"],
         dispatches=launch["dispatches"],

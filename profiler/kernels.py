@@ -4,15 +4,16 @@ import re
 from functools import cache
 
 MMVQ, MMQ, BLAS, ATTENTION, MOE, ROPE, NORM = "MMVQ", "MMQ", "BLAS", "attention", "MoE", "RoPE", "norm"
-QUANTIZE, ELEMENT_WISE, COPY, OTHER = "quantize", "element-wise", "copy", "other"
-CATEGORIES = (MMVQ, MMQ, BLAS, ATTENTION, MOE, ROPE, NORM, QUANTIZE, ELEMENT_WISE, COPY, OTHER)
+QUANTIZE, ELEMENT_WISE, COPY, RECURRENT, OTHER = "quantize", "element-wise", "copy", "recurrent", "other"
+CATEGORIES = (MMVQ, MMQ, BLAS, ATTENTION, MOE, ROPE, NORM, QUANTIZE, ELEMENT_WISE, COPY, RECURRENT, OTHER)
 MATMULS = (MMVQ, MMQ, BLAS)
 
 # The first that matches wins. A matmul's helpers count with it, so that a solver gains nothing by moving work there.
 _RULES = (
     (MMVQ, r"(^|::|tuned_)mul_mat_vec_q(?![a-z])|mul_mat_vec_q\d|dequantize_mul_mat_vec|\btuner::join_splits"),
-    (MMQ, r"(^|::)mul_mat_q(?![a-z])"),
-    (ATTENTION, r"flash|fattn|attn|attention|fmha|soft_?max|gated_delta_net|^gdn_|lightning_indexer"),
+    (MMQ, r"(^|::)mul_mat_q(?![a-z])|\btuner::(tuned_mul_mat_mma|prepare_columns)"),
+    (RECURRENT, r"gated_delta_net|gated_linear_attn|^gdn_|^ssm_|^rwkv_wkv|^solve_tri|^tri_kernel|^cumsum"),
+    (ATTENTION, r"flash|fattn|attn|attention|fmha|soft_?max|lightning_indexer"),
     (ROPE, r"(^|_|::)rope|rotary"),
     (BLAS, r"\btuner::(dequantize_blocks|narrow_input|rescale_input)|^dequantize_block|^k_compute_batched_ptrs"),
     (

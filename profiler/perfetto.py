@@ -8,7 +8,7 @@ from typing import TextIO
 import numpy as np
 import pandas as pd
 
-from profiler import kernels, timeline
+from profiler import kernels, phases
 from profiler.trace import BLOCK, GRID, Trace
 
 BEGINNING = (
@@ -67,7 +67,7 @@ def _phases(pid: int, rows: pd.DataFrame) -> Iterator[str]:
     for first, following in itertools.pairwise([0, *np.flatnonzero(np.diff(phase)) + 1, len(rows)]):
         until = min([end[first:following].max(), *start[following : following + 1]])
         times = {"ts": start[first] / 1000, "dur": (until - start[first]) / 1000}
-        yield json.dumps({"ph": "X", "pid": pid, "tid": _PHASE_TRACK, "name": timeline.PHASES[phase[first]], **times})
+        yield json.dumps({"ph": "X", "pid": pid, "tid": _PHASE_TRACK, "name": phases.PHASES[phase[first]], **times})
 
 
 def _label(what: str, pid: int, tid: int, name: str) -> str:

@@ -29,6 +29,7 @@ class Kernel(NamedTuple):
 
 UPLOAD = Kernel("memcpy HtoD", 5_000_000, kind="copy")
 NORM = Kernel("void rms_norm_f32<1024, true, false>(float const*, float*, int)", 2000, 1)
+GATHER = Kernel("void k_get_rows_float<float, float>(float const*, int const*, float*)", 1000, 1)
 QUANTIZE = Kernel("quantize_q8_1(float const*, void*, long)", 1000, 16)
 ROPE = Kernel("void rope_norm<true, false, float, float>(float const*, float*, int)", 1500, 32)
 ATTENTION = Kernel("void flash_attn_ext_vec<128, 1, (ggml_type)1, (ggml_type)1, false>(char const*)", 4000, 32)
@@ -48,8 +49,8 @@ def generation(layers, matmul=(QUANTIZE, MMVQ)):
 
 def prompt(layers, matmul=(MMQ,), tokens=512):
     """As in llama.cpp, the output is for the last token alone."""
-    rope = ROPE._replace(blocks=32 * tokens)
-    return [NORM, *matmul, rope, ATTENTION, *matmul, NORM, *matmul] * layers + [NORM, QUANTIZE, MMVQ]
+    norm, rope = NORM._replace(blocks=tokens), ROPE._replace(blocks=32 * tokens)
+    return [norm, *matmul, rope, ATTENTION, *matmul, norm, *matmul] * layers + [norm, GATHER, QUANTIZE, MMVQ]
 
 
 def text(kernels, head=H100, gap_ns=0, noise=0.0, seed=0, dropped=0):

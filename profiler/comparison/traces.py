@@ -11,6 +11,7 @@ from profiler import kernels, timeline, usage
 from profiler.comparison import unpaired
 from profiler.comparison.unpaired import Estimate
 from profiler.formats import ncu
+from profiler.phases import GENERATION, PROMPT, UNKNOWN
 from profiler.trace import COUNTERS, Trace
 
 _SLICES = [f"tenth {number}" for number in range(10)]
@@ -19,7 +20,7 @@ _ENOUGH_WITHOUT_SPREAD = 30
 _MATTERS = 0.01
 _WORK_TOLERANCE = 0.01
 # A choice of matmul kernels leaves these as they are, so their dispatches measure the work.
-_STEADY = (kernels.ROPE, kernels.NORM, kernels.ATTENTION, kernels.OTHER)
+_STEADY = (kernels.ROPE, kernels.NORM, kernels.ATTENTION, kernels.RECURRENT, kernels.OTHER)
 _WEIGHT_TYPE = r"^mul_mat_(?:vec_)?q\w*<(\d{1,3})\b"
 Json = dict[str, Any]
 
@@ -58,16 +59,18 @@ def compare(before: Side, after: Side, threshold: float) -> Json:
     phases, same_work = {}, True
     if mixed := before.under_counters != after.under_counters:
         warnings.append("Only one of the two was timed by a counter tool, under which kernels take other times.")
-    for name in (usage.WHOLE, timeline.PROMPT, timeline.GENERATION):
+    for name in (usage.WHOLE, PROMPT, GENERATION, UNKNOWN):
         first, second = a[a["phase"] == name], b[b["phase"] == name]
         if len(first) and len(second):
-            unlike = _other_weights(first, second) or _other_sizes(first, second, name)
+            unlike = (
+                _other_weights(first, second) or _other_steps(first, second, name) or _other_sizes(first, second, name)
+            )
             scale, difference = (1, unlike) if unlike else _work(first, second, name)
             phases[name] = _phase(first, second, scale, threshold)
             if unlike or mixed:
                 phases[name] = _without_verdicts(phases[name])
         elif len(first) or len(second):
-            difference = f"only the {'first' if len(first) else 'second'} has a {name} phase"
+            difference = f"only the {'first' if len(first) else 'second'} has the phase {name}"
         else:
             continue
         same_work &= not difference
@@ -92,7 +95,7 @@ def _noise(rows: pd.DataFrame, column: str) -> pd.DataFrame:
     Neighbouring dispatches share a clock speed, so they are no independent samples. The tenths nearly are, and they
     show drift. A summary has only its `variance`.
     """
-    grouped = rows.groupby([name for name in ("phase", "launch") if name in rows])
+    grouped = rows.groupby(usage.groups_of(rows))
     number = grouped.ngroup().to_numpy()
     if "calls" in rows:
         spread = rows["calls"] * rows.get("deviation_ns", np.nan) ** 2
@@ -118,6 +121,13 @@ def _other_weights(before: pd.DataFrame, after: pd.DataFrame) -> str:
         first, second = (", ".join(sorted(each, key=int)) for each in types)
         return f"the model files differ, with weights of ggml types {first} against {second}"
     return ""
+
+
+def _other_steps(before: pd.DataFrame, after: pd.DataFrame, phase: str) -> str:
+    if phase == usage.WHOLE:
+        return ""
+    a, b = (side.groupby("tokens")["dispatches"].sum().idxmax() for side in (before, after))
+    return f"in {phase}, most steps have {a} tokens against {b}" if a != b else ""
 
 
 def _other_sizes(before: pd.DataFrame, after: pd.DataFrame, phase: str) -> str:

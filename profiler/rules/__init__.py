@@ -8,7 +8,7 @@ from profiler import kernels
 from profiler.plugins import Registry
 
 NEAR_THE_LIMIT = 0.85
-TUNE = "tuner run --model MODEL.gguf"
+DEFAULT_UBATCH = 512
 
 
 @dataclass(frozen=True)
@@ -17,6 +17,15 @@ class Subject:
 
     title: str
     ns: int
+    tuning: str | None
+    """The `tuner run` line for its steps. None if the tuner has no backend for the trace."""
+
+    def tuned_by(self, search: str, options: str = "") -> tuple[str, str | None]:
+        """Advice and an action. `search` says what tuning does about it."""
+        if not self.tuning:
+            return "The tuner has no backend for these kernels. It tunes llama.cpp's CUDA and HIP builds.", None
+        line = f"{self.tuning} {options}".strip()
+        return f"`{line}` {search}.", line
 
 
 @dataclass(frozen=True)
@@ -25,6 +34,9 @@ class Category(Subject):
 
     name: str
     phase: str
+    """One of `PHASES`, or `all`. No advice may take `unknown` or `all` for one of the others."""
+    tokens: int
+    """The most in a step, or 0."""
     share: float
     """Of the time of the phase's kernels."""
     functions: frozenset[str]
@@ -62,11 +74,10 @@ class Launch(Subject):
         """From another geometry. For a tuned kernel, the search has timed the others and found them slower."""
         return not self.at_the_limit and "tuned_" not in self.name
 
-    def advice(self, search: str) -> str:
-        """`search` says what tuning does about it."""
+    def tuned_by(self, search: str, options: str = "") -> tuple[str, str | None]:
         if self.category in (kernels.MMVQ, kernels.MMQ):
-            return f"`{TUNE}` {search}."
-        return "The tuner does not change this kernel; its source has to."
+            return super().tuned_by(search, options)
+        return "The tuner does not change this kernel; its source has to.", None
 
 
 @dataclass(frozen=True)
@@ -74,6 +85,10 @@ class Finding:
     kind: str
     text: str
     advice: str
+    action: str | None = None
+    """The `tuner run` line or the flags of llama.cpp that the advice names."""
+    at_stake_ns: int | None = None
+    """The most that a remedy can save, where that is less than all of the subject's time."""
 
 
 S = TypeVar("S", bound=Subject)

@@ -4,35 +4,65 @@ import re
 from collections.abc import Iterator
 
 from profiler import kernels
-from profiler.rules import NEAR_THE_LIMIT, TUNE, Category, Finding, Rule
+from profiler.phases import GENERATION, PROMPT
+from profiler.rules import DEFAULT_UBATCH, NEAR_THE_LIMIT, Category, Finding, Rule
 
-_FUSED = (
-    "No setting changes these small kernels. A newer llama.cpp may fuse them; `tuner compare` of two traces shows that."
-)
-_ADVICE = {
-    kernels.MMVQ: f"`{TUNE} --batch 1` searches this kernel's launch for each matrix.",
-    kernels.MMQ: f"`{TUNE} --batch 512` searches the tile sizes, and tries BLAS. A larger `-ub` may help too.",
-    kernels.BLAS: f"For quantized weights, `{TUNE}` weighs BLAS against MMQ. Quantize any others.",
-    kernels.ATTENTION: "It grows with the context. `-ctk q8_0 -ctv q8_0` halves the cache that it reads.",
-    kernels.MOE: "Routing is paid for each batch, so a larger `-ub` spreads it over more tokens.",
-    kernels.QUANTIZE: f"`{TUNE}` tries kernels that quantize their own input.",
-    kernels.COPY: "Keep more of the model on the device: raise `-ngl`, lower `-ncmoe`, and leave out `-nkvo`.",
-    kernels.OTHER: "The tuner has no setting for these kernels. The list of kernels names them.",
+_FUSED = "No setting changes these small kernels. A newer llama.cpp may fuse them; `tuner compare` shows that."
+_SEARCHES = {
+    kernels.MMVQ: "searches this kernel's launch for each matrix",
+    kernels.MMQ: "searches the tile sizes, and tries other kernels",
+    kernels.BLAS: "weighs BLAS against MMQ, for quantized weights. Quantize any others",
+    kernels.QUANTIZE: "tries kernels that quantize their own input",
 }
+_SMALLER_CACHE, _MORE_LAYERS = "-ctk q8_0 -ctv q8_0", "-ngl all"
 
 
 def _findings(category: Category) -> Iterator[Finding]:
-    kind, text = "category", f"It takes {category.share:.0%} of the kernels' time."
-    advice = _ADVICE.get(category.name, _FUSED)
-    if category.name in kernels.MATMULS and any(re.search(r"\btuner::", name) for name in category.functions):
-        advice = f"It runs tuned kernels. `{TUNE} --find-mode full --budget 1h` searches on."
-    if category.name == kernels.ATTENTION and all(name.startswith("soft_max_f32") for name in category.functions):
-        text, advice = f"{text} Flash attention is off.", "Run with `-fa on`."
+    kind, text, at_stake = "category", f"It takes {category.share:.0%} of the kernels' time.", category.ns
+    advice, action = _remedy(category)
+    if category.name == kernels.ATTENTION and _without_flash(category):
+        text += " Flash attention is off."
     if category.share_of_limit:
         text += f" It reads the weights at {category.share_of_limit:.0%} of the bandwidth limit."
+        at_stake = round(category.ns * max(1 - category.share_of_limit, 0))
         if category.share_of_limit >= NEAR_THE_LIMIT:
-            kind, advice = "bandwidth", "Tuning can gain little. A smaller quantization reads fewer bytes."
-    yield Finding(kind, text, advice)
+            kind, advice, action = (
+                "bandwidth",
+                "Tuning can gain little. A smaller quantization reads fewer bytes.",
+                None,
+            )
+    yield Finding(kind, text, advice, action, at_stake)
+
+
+def _remedy(category: Category) -> tuple[str, str | None]:
+    if category.name in kernels.MATMULS and any(re.search(r"\btuner::", name) for name in category.functions):
+        return category.tuned_by("searches on from the tuned kernels", "--find-mode full --budget 1h")
+    if category.name in _SEARCHES:
+        return category.tuned_by(_SEARCHES[category.name])
+    if category.name == kernels.ATTENTION:
+        return _for_attention(category)
+    if category.name == kernels.MOE and category.phase == PROMPT and category.tokens >= DEFAULT_UBATCH:
+        flag = f"-b {4 * category.tokens} -ub {2 * category.tokens}"
+        return f"Routing is paid for each step, so `{flag}` spreads it over more tokens.", flag
+    if category.name == kernels.COPY:
+        advice = f"If part of the model is on the CPU: `{_MORE_LAYERS}`, a lower `-ncmoe`, and no `-nkvo`."
+        return advice, _MORE_LAYERS
+    if category.name in (kernels.RECURRENT, kernels.OTHER):
+        return "No setting changes these kernels. The list of kernels names them.", None
+    return _FUSED, None
+
+
+def _for_attention(category: Category) -> tuple[str, str | None]:
+    if _without_flash(category):
+        return "Run with `-fa on`.", "-fa on"
+    if category.phase == GENERATION:
+        return f"It grows with the context. `{_SMALLER_CACHE}` halves an F16 cache that it reads.", _SMALLER_CACHE
+    return "It grows with the context, and the tuner does not change it.", None
+
+
+def _without_flash(category: Category) -> bool:
+    """A router's softmax has the same name, but is no large part of the time."""
+    return all(name.lower().startswith("soft_max") for name in category.functions)
 
 
 RULE = Rule(Category, _findings)

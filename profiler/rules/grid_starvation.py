@@ -9,10 +9,11 @@ _LONG_ENOUGH_NS = 5_000
 
 
 def _findings(launch: Launch) -> Iterator[Finding]:
-    starved = launch.blocks and launch.compute_units and launch.blocks < launch.compute_units
-    if launch.could_gain and starved and launch.ns >= _LONG_ENOUGH_NS * launch.dispatches:
+    unfilled = 1 - launch.blocks / launch.compute_units if launch.blocks and launch.compute_units else 0
+    if launch.could_gain and unfilled > 0 and launch.ns >= _LONG_ENOUGH_NS * launch.dispatches:
         text = f"So few blocks cannot fill {launch.compute_units:,} compute units."
-        yield Finding("grid starvation", text, launch.advice("tries wider launches and split-k"))
+        advice, action = launch.tuned_by("tries wider launches and split-k")
+        yield Finding("grid starvation", text, advice, action, round(launch.ns * unfilled))
 
 
 RULE = Rule(Launch, _findings)

@@ -26,7 +26,13 @@ NAMES = {
         *("void tuner::join_splits<true>(tuner::mmvq_args, int)", "_ZL13mul_mat_vec_qIL9ggml_type12ELi1EEvPKv"),
         "_ZN5tunerL19tuned_mul_mat_vec_qI29tuner_0123456789abcdef_configEEvNS_9mmvq_argsE",
     ],
-    "MMQ": [MMQ.name, "void mul_mat_q_stream_k_fixup<(ggml_type)12, 128, false>(int const*)", "mul_mat_q_few<12>"],
+    "MMQ": [
+        MMQ.name,
+        "void mul_mat_q_stream_k_fixup<(ggml_type)12, 128, false>(int const*)",
+        "mul_mat_q_few<12>",
+        "void tuner::tuned_mul_mat_mma<tuner_0123456789abcdef_config>(tuner::mma_args)",
+        "tuner::prepare_columns(float const*)",
+    ],
     "BLAS": [*(kernel.name for kernel in BLAS), "tuner::rescale_input(float const*)", "Cijk_Alik_Bljk_HHS_BH.kd"],
     "attention": [traces.ATTENTION.name, "flash_attn_stream_k_fixup_uniform<128>", "soft_max_f32<true, 512>"],
     "MoE": ["topk_moe_cuda<128, true>", "mm_ids_helper<8>", "k_argsort_f32_i32<1>"],
@@ -35,7 +41,13 @@ NAMES = {
     "quantize": [QUANTIZE.name, "tuner::quantize_input(float const*, block_q8_1*, int)", "quantize_mmq_q8_1<1>"],
     "element-wise": ["void k_bin_bcast<&(op_mul(float, float)), float>(float const*)", "tuner::finish_sums(int)"],
     "copy": ["__amd_rocclr_copyBuffer.kd", "[CUDA memcpy Host-to-Device]", "k_set_rows<float, long, __half>"],
-    "other": ["ssm_scan_f32<128>", "<script>", "tuner::read_weights(int4 const*)"],
+    "recurrent": [
+        "ssm_scan_f32<128>",
+        "gated_delta_net_cuda<128, false>",
+        "gated_linear_attn_f32<64>",
+        "gdn_single<2>",
+    ],
+    "other": ["<script>", "tuner::read_weights(int4 const*)"],
 }
 
 
@@ -87,7 +99,7 @@ def test_the_activity_chart_sums_to_the_busy_time_without_the_upload():
     read = formats.read(trace("trace.csv", [UPLOAD, *prompt(1), *generation(5)], gap_ns=500))
     shares = timeline.activity(read, timeline.attributed(read), 50)
     assert shares["MMQ"].sum() * shares.index[1] == pytest.approx(3 * MMQ.ns)
-    assert "copy" not in shares
+    assert shares["copy"].sum() * shares.index[1] == pytest.approx(traces.GATHER.ns)
     assert shares.sum(axis="columns").max() == pytest.approx(1)
 
 
@@ -120,6 +132,8 @@ def test_too_few_blocks_are_diagnosed_as_grid_starvation():
     [found] = starved(128)
     assert "mul_mat_vec_q" in found["subject"]
     assert "split-k" in found["advice"]
+    assert found["action"] == "tuner run --model MODEL.gguf --batch 1"
+    assert found["at_stake_ns"] == round(found["ns"] * (304 - 128) / 304)
     assert not starved(304)
 
 
@@ -162,6 +176,15 @@ def test_the_models_shapes_give_the_share_of_the_bandwidth_limit():
     ]
     assert [rate["share_of_limit"] for rate in result["bandwidth"]] == pytest.approx([0.5] * 4, rel=1e-3)
     assert not result["warnings"]
+    assert result["bottlenecks"][0]["at_stake_ns"] == pytest.approx(result["bottlenecks"][0]["ns"] / 2, rel=1e-3)
+
+
+def test_steps_of_several_sizes_give_no_rate():
+    several = [k._replace(blocks=4) if k == traces.NORM else k for k in steps_of_the_7b(1, 1500)]
+    result = analysed(
+        [*steps_of_the_7b(1, 1500), *several[:-1], traces.GATHER._replace(blocks=4), MMVQ], model="synth:llama2-7b-q4_0"
+    )
+    assert (result["bandwidth"], "several sizes" in result["warnings"][0]) == ([], True)
 
 
 def test_at_the_limit_the_advice_is_not_to_tune_and_above_it_there_is_a_warning():

@@ -14,6 +14,7 @@ from profiler.files import Unreadable
 from profiler.trace import Trace
 from tuner.commands.reports import kinds, pages
 from tuner.llamacpp.model import resolve, traffic
+from tuner.support import process
 from tuner.support.errors import InputError, TunerError
 from tuner.support.output import Kind
 from tuner.targets.spaces import space as spaces
@@ -44,7 +45,7 @@ def analyze(file: Path, known: Known, page: Path | None = None, events: Path | N
         raise InputError(f"{file} has no timeline, which --perfetto needs. `tuner trace` records one.")
     hardware, warnings = _hardware(trace, known)
     with _profiler_errors():
-        result = {"file": file.name, **analysis.analyze(trace, rows, hardware, weights)}
+        result = {"file": file.name, **analysis.analyze(trace, rows, hardware, weights, _tuning(trace, known))}
     result["warnings"] += warnings
     if page:
         pages.analysis(result, timeline.activity(trace, rows, _TIMELINE_SLOTS) if "busy_ns" in rows else None, page)
@@ -150,6 +151,12 @@ def _hardware(trace: Trace, known: Known) -> tuple[analysis.Hardware, list[str]]
     warp_size, limits = (found.warp_size, found.limits) if (found := every.get(exact)) else (None, None)
     units = known.compute_units or trace.device.get("compute_units")
     return analysis.Hardware(exact or None, warp_size, limits, units or None, peak or None), warnings
+
+
+def _tuning(trace: Trace, known: Known) -> str | None:
+    if trace.device.get("backend") == "vulkan":
+        return None
+    return f"tuner run --model {process.quoted([known.model or 'MODEL.gguf'])}"
 
 
 def _weights(model: resolve.Model) -> bandwidth.Weights:

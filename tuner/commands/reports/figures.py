@@ -3,6 +3,8 @@
 import math
 from collections.abc import Mapping, Sequence
 
+_SIZES_NAMED = 4
+
 
 def duration(ns: float | None) -> str:
     if ns is None:
@@ -55,3 +57,18 @@ def config(values: Mapping[str, int]) -> str:
 def attribution(saved_ns: int, category: str, its_saved_ns: int) -> str:
     whole, part = f"{'gain' if saved_ns > 0 else 'loss'} of {duration(abs(saved_ns))}", duration(abs(its_saved_ns))
     return f"The {whole} comes most from {category}, which takes {part} {'less' if saved_ns > 0 else 'more'}."
+
+
+def steps(batches: Sequence[Mapping[str, int]]) -> str:
+    """The end of a sentence about a phase. `batches` are by their time."""
+    sizes = [f"{tokens:,}" for tokens in sorted(batch["tokens"] for batch in batches[:_SIZES_NAMED])]
+    if not sizes:
+        return ""
+    more = " and other numbers of" if len(batches) > _SIZES_NAMED else ""
+    return f", in steps of {', '.join(sizes)}{more} token{'s' if sizes != ['1'] else ''}"
+
+
+def at_stake(found: Mapping[str, int]) -> str:
+    if found["at_stake_ns"] == found["ns"]:
+        return f"{duration(found['ns'])} at stake"
+    return f"{duration(found['at_stake_ns'])} of its {duration(found['ns'])} at stake"

@@ -36,7 +36,7 @@ def analysis(result: Json) -> None:
         time = phase["total_ns"] if phase["busy_ns"] is None else phase["busy_ns"]
         times = f" in {f.duration(time)}" if time else ""
         gaps = f", and {f.duration(phase['idle_ns'])} of gaps" if phase["idle_ns"] else ""
-        line(f"{name.capitalize()}: {phase['dispatches']:,} dispatches{times}{gaps}.")
+        line(f"{name.capitalize()}: {phase['dispatches']:,} dispatches{times}{gaps}{f.steps(phase['batches'])}.")
     _launches(result["launches"][:_LISTED])
     _filled(
         ["Weights read in generation"],
@@ -51,7 +51,7 @@ def analysis(result: Json) -> None:
     )
     for rank, found in enumerate(result["bottlenecks"][:_LISTED], 1):
         subject = _cut(found["subject"], 2 * _NAME_WIDTH)
-        line(f"{rank}. {subject}, {f.duration(found['ns'])}. {found['finding']}\n   {found['advice']}")
+        line(f"{rank}. {subject}, {f.at_stake(found)}. {found['finding']}\n   {found['advice']}")
     _closing(result)
 
 
