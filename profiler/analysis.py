@@ -6,7 +6,7 @@ from typing import Any
 
 import pandas as pd
 
-from profiler import bandwidth, bottlenecks, occupancy, phases, usage
+from profiler import bandwidth, bottlenecks, hot_spots, occupancy, phases, usage
 from profiler.resources import Resources
 from profiler.trace import BLOCK, GRID, Trace
 
@@ -31,6 +31,7 @@ def analyze(
     used = usage.of(trace, rows)
     rates, warnings = bandwidth.rates(used, weights, hardware.peak_bytes_per_second) if weights else ([], [])
     launches = _launches(used, hardware)
+    is_list = trace.device.get("cases")
     result = {
         "format": trace.format,
         "device": trace.device.get("device"),
@@ -51,7 +52,8 @@ def analyze(
         ],
         "launches": [launch for launch, _ in launches],
         "bandwidth": rates,
-        "bottlenecks": bottlenecks.ranked(used, launches, rates, hardware.compute_units, tune),
+        "hot_spots": [] if trace.instructions is None else hot_spots.of(trace.instructions, trace.device["cost_unit"]),
+        "bottlenecks": [] if is_list else bottlenecks.ranked(used, launches, rates, hardware.compute_units, tune),
     }
     return result | {"warnings": [*trace.warnings, *warnings, *_warnings(trace, used, hardware, result)]}
 
@@ -134,14 +136,15 @@ def _warnings(trace: Trace, used: pd.DataFrame, hardware: Hardware, result: Json
     launches = result["launches"]
     shares = [item.get("share_of_limit") or 0 for item in [*launches, *result["bandwidth"]]]
     cases = {
-        "The file has no times, so only dispatches are counted.": "total_ns" not in used,
+        "The file has no times, so only dispatches are counted.": "total_ns" not in used and trace.instructions is None,
         "The file has no timeline, so busy and idle time are left out.": "total_ns" in used and "busy_ns" not in used,
         "The file does not show the steps of the model, so prompt and generation cannot be told apart.": (
-            not result["phases"] and usage.is_llama_cpp(used)
+            not result["phases"] and usage.is_llama_cpp(used) and "total_ns" in used and not trace.device.get("cases")
         ),
         "The file does not show which tokens of some steps get logits, so their phase is unknown.": (
             phases.UNKNOWN in result["phases"]
         ),
+        "Each case counts as one dispatch, so the shares are not a model's.": trace.device.get("cases"),
         "The file is a sample of the dispatches, so its totals are not the program's.": trace.device.get("sampled"),
         f"The trace has {trace.devices} devices, whose times are added.": trace.devices > 1,
         "The file lacks registers, shared memory or block sizes, so occupancy is left out.": (

@@ -17,6 +17,14 @@ class Unreadable(Exception):
     """The file is not what was asked for. The message names the file and the cause."""
 
 
+class Fault(Exception):
+    """The cause, and the line, for a caller that knows the file."""
+
+    def __init__(self, line: object, cause: str) -> None:
+        super().__init__(cause)
+        self.line = line
+
+
 def decoded(content: bytes) -> str:
     """UTF-8, or what a byte order mark says. Raises `UnicodeDecodeError`. Line ends stay as they are."""
     return webencodings.decode(content, "utf-8", "strict")[0]

@@ -3,6 +3,8 @@
 import re
 from functools import cache
 
+from profiler import ops
+
 MMVQ, MMQ, BLAS, ATTENTION, MOE, ROPE, NORM = "MMVQ", "MMQ", "BLAS", "attention", "MoE", "RoPE", "norm"
 QUANTIZE, ELEMENT_WISE, COPY, RECURRENT, OTHER = "quantize", "element-wise", "copy", "recurrent", "other"
 CATEGORIES = (MMVQ, MMQ, BLAS, ATTENTION, MOE, ROPE, NORM, QUANTIZE, ELEMENT_WISE, COPY, RECURRENT, OTHER)
@@ -65,6 +67,8 @@ def function(name: str) -> str:
 
 @cache
 def category(name: str, kind: str = "kernel") -> str:
+    if kind == ops.OP:
+        return category(ops.as_kernel(name))
     if kind != "kernel":
         return COPY
     called = function(name).lower()

@@ -54,7 +54,7 @@ def _events(trace: Trace, rows: pd.DataFrame) -> Iterator[str]:
 
 def _fixed(launch: pd.Series, pid: int) -> str:
     """The end of an event's JSON, which all dispatches of a launch share."""
-    figures = launch[[*GRID, *BLOCK, "registers", "shared_bytes"]].dropna()
+    figures = launch[[*GRID, *BLOCK, "registers", "shared_bytes", "scratch_bytes"]].dropna()
     event = {"ph": "X", "pid": pid, "name": kernels.short(launch["name"])}
     event |= {"cat": kernels.category(launch["name"], launch["kind"]), "args": {k: int(n) for k, n in figures.items()}}
     return json.dumps(event)[1:]

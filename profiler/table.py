@@ -9,7 +9,6 @@ from collections.abc import Container, Iterable, Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
 
 import pandas as pd
@@ -17,8 +16,8 @@ import pandas as pd
 from profiler import cells, units
 from profiler.files import Text, Unreadable
 from profiler.notation import Notation
+from profiler.source import MAX_LINE, Source
 
-MAX_LINE = 1 << 20
 _BLOCK = 1 << 24
 _SAMPLE_ROWS = 2000
 # Unpacking the file keeps one more core busy.
@@ -39,16 +38,13 @@ def has(keys: Iterable[str], pattern: str) -> bool:
 
 
 @dataclass
-class Table:
-    path: Path
+class Table(Source):
     rest: Text
     above: list[str]
     titles: list[str]
     delimiter: str
     below: list[str] = field(default_factory=list)
     """Closing comments and fences, and a spreadsheet's row of totals. They are known once all rows have been read."""
-    device: dict[str, Any] = field(default_factory=dict)
-    warnings: list[str] = field(default_factory=list)
 
     def place(self, pattern: str) -> int | None:
         return next((i for i, title in enumerate(self.titles) if re.fullmatch(pattern, key(title))), None)
@@ -64,9 +60,6 @@ class Table:
     def in_whole_units(self, columns: Columns) -> Columns:
         """Those that are in nanoseconds or bytes."""
         return {name: title for name, title in columns.items() if self.place(rf"(?={title}).*\((ns|b)\)") is not None}
-
-    def fault(self, line: object, cause: str) -> Unreadable:
-        return Unreadable(f"{self.path}, line {line}: {cause}.")
 
     def read(
         self, text: Columns, whole: Columns, real: Columns, needed: Iterable[str], verbatim: Container[str] = ()

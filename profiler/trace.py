@@ -11,7 +11,8 @@ GRID = ["grid_x", "grid_y", "grid_z"]
 BLOCK = ["block_x", "block_y", "block_z"]
 LAUNCH = ["kind", "name", *GRID, *BLOCK, "registers", "shared_bytes", "scratch_bytes", "device", "stream"]
 COUNTERS = ["dram_bytes", "cache_hit_rate", "achieved_occupancy", "stall_memory"]
-_MEASURES = ["start_ns", "duration_ns", "calls", "deviation_ns", *COUNTERS]
+_MEASURES = ["start_ns", "duration_ns", "calls", "deviation_ns", *COUNTERS, "phase", "tokens", "layer"]
+INSTRUCTION = ["name", "address", "instruction", "source", "executed", "cost", "stall", "reason"]
 
 
 @dataclass(frozen=True)
@@ -23,9 +24,13 @@ class Trace:
     """The columns `LAUNCH`, with NaN for what is unknown. A grid is in blocks; one known only in total is all in x."""
     dispatches: pd.DataFrame
     """`launch`, and those of `start_ns`, `duration_ns` and `COUNTERS` that the file has. A summary has a row for
-    many dispatches: `calls` says how many, and `deviation_ns` how they spread."""
+    many dispatches: `calls` says how many, and `deviation_ns` how they spread. If it knows its steps, it has the
+    `phase`, `tokens` and `layer` of `timeline.attributed`."""
     device: Mapping[str, Any]
     warnings: list[str]
+    instructions: pd.DataFrame | None = None
+    """The columns `INSTRUCTION`: `name` is the kernel's, `cost` and its part `stall` are in the device's `cost_unit`,
+    and `reason` is the commonest one for the stall."""
 
     @property
     def devices(self) -> int:

@@ -8,4 +8,5 @@ FACTORS: dict[str, float] = {
     **{prefix + name: factor for prefix, factor in _SECONDS.items() for name in ("s", "sec", "second")},
     "%": 0.01,
     "register/thread": 1,
+    "sm": 1,
 }

@@ -8,6 +8,7 @@ from typing import Any
 from profiler.comparison import matching, models, unpaired
 from profiler.comparison.matching import Match
 from profiler.comparison.unpaired import Estimate
+from profiler.llama_bench import Program
 from profiler.llama_bench.result import Result
 from profiler.llama_bench.settings import PLATFORM
 
@@ -22,7 +23,9 @@ class MixedBuilds(Exception):
         self.side = side
 
 
-def compare(before: Sequence[Result], after: Sequence[Result], threshold: float, repetitions: int | None) -> Json:
+def compare(
+    before: Sequence[Result], after: Sequence[Result], threshold: float, repetitions: int | None, program: Program
+) -> Json:
     """`repetitions` stands in for the count that CSV and Markdown do not tell."""
     matches = list(matching.matches(before, after))
     both = [match for match in matches if match.before and match.after]
@@ -47,11 +50,13 @@ def compare(before: Sequence[Result], after: Sequence[Result], threshold: float,
         f"Matched by file though the label changed: {labels}.": labels,
         "Some rows of a table differ only in speed. They are taken for different models, and matched in order where "
         "both files have as many. `-o json` names each file.": any(match.by_order for match in matches),
-        f"Tests with one repetition, which is no evidence of a change: {untested}. Use `-r 5` or more.": untested,
+        f"Tests with one repetition, which is no evidence of a change: {untested}. {program.repeating}": untested,
         f"CSV and Markdown do not tell the repetitions, so the intervals assume llama-bench's {DEFAULT_REPETITIONS}. "
         "Give --repetitions, or use `-o json`.": uncounted and not repetitions,
     }
     return {
+        "kind": program.name,
+        "unit": program.unit,
         "same_work": not (unmatched or files or settings),
         "tests": tests,
         "unmatched": unmatched,

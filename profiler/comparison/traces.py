@@ -10,7 +10,6 @@ import pandas as pd
 from profiler import kernels, timeline, usage
 from profiler.comparison import unpaired
 from profiler.comparison.unpaired import Estimate
-from profiler.formats import ncu
 from profiler.phases import GENERATION, PROMPT, UNKNOWN
 from profiler.trace import COUNTERS, Trace
 
@@ -44,7 +43,7 @@ class Side:
         facts = {name: usage.total(used, name) for name in ("dispatches", "total_ns", "busy_ns")}
         by_time = {name: used.assign(ns=used[name]).join(_noise(rows, column)) for name, column in times.items()}
         source = {"format": trace.format, "device": trace.device.get("device")}
-        counted = trace.format == ncu.NAME or bool(trace.device.get("sampled")) or any(c in rows for c in COUNTERS)
+        counted = any(map(trace.device.get, ("counted", "sampled"))) or any(c in rows for c in COUNTERS)
         return cls(source | facts, by_time, trace.warnings, counted)
 
 

@@ -6,8 +6,9 @@ from collections.abc import Iterator, Sequence
 from decimal import Decimal
 from typing import Any
 
+from profiler.files import Fault
 from profiler.llama_bench import result
-from profiler.llama_bench.result import Amount, Fault, Result
+from profiler.llama_bench.result import Amount, Result
 from profiler.notation import Notation, delimiter_of
 from profiler.table import key
 

@@ -4,8 +4,9 @@ import json
 import re
 from collections.abc import Iterator, Sequence
 
+from profiler.files import Fault
 from profiler.llama_bench import result
-from profiler.llama_bench.result import Fault, Result
+from profiler.llama_bench.result import Result
 
 SIGN = re.compile(r'"avg_ts"\s*:')
 _OPENING = re.compile(r'\{\s*("|$)')

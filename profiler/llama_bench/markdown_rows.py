@@ -5,8 +5,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from profiler.files import Fault
 from profiler.llama_bench import result
-from profiler.llama_bench.result import Amount, Fault, Result
+from profiler.llama_bench.result import Amount, Result
 from profiler.notation import Notation
 
 SIGN = re.compile(r"\|[\s*]*test[\s*]*\|[\s*]*t/s[\s*]*(\||$)", re.IGNORECASE)

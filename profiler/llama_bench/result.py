@@ -3,24 +3,20 @@
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Annotated, Any
+from typing import Annotated, Any, TypeVar
 
 import pandas as pd
 import pydantic
 
 from profiler import cells
+from profiler.files import Fault
 from profiler.notation import Notation, readings
 
 _NO_SETTING = re.compile(r"build_.*|test_time|(avg|stddev|samples)_.s|n_(prompt|gen|depth)|model_.*|")
 # Releases of llama.cpp count a model's smallest tensors differently.
 _SAME_AMOUNT = 0.001
 _Positive = Annotated[float, pydantic.Field(gt=0, lt=1e15)]
-
-
-class Fault(Exception):
-    def __init__(self, line: object, cause: str) -> None:
-        super().__init__(cause)
-        self.line = line
+_Fields = TypeVar("_Fields", bound=pydantic.BaseModel)
 
 
 @dataclass(frozen=True)
@@ -51,7 +47,7 @@ class Result:
     settings: Mapping[str, str]
     mean: float
     deviation: float
-    """Tokens per second."""
+    """Tokens per second, or an op's runs."""
     repetitions: int | None
     """Only JSON tells."""
     build: str | None
@@ -75,11 +71,7 @@ class _Row(pydantic.BaseModel, allow_inf_nan=False, coerce_numbers_to_str=True, 
 
 def of(fields: Mapping[str, Any], line: int, table: int | None = None) -> Result:
     """`fields` are named as in llama-bench's JSON."""
-    try:
-        row = _Row.model_validate(fields)
-    except pydantic.ValidationError as error:
-        fault = error.errors()[0]
-        raise Fault(line, f"{fault['loc'][0]} is wrong: {fault['msg'].lower()}") from None
+    row = validated(_Row, fields, line)
     size, parameters = (Amount(n) if isinstance(n, float) else n for n in (row.model_size, row.model_n_params))
     model = Model(" ".join(row.model_type.split()), size, parameters, row.model_filename or None)
     test = "+".join(f"{name}{count}" for name, count in (("pp", row.n_prompt), ("tg", row.n_gen)) if count)
@@ -88,6 +80,14 @@ def of(fields: Mapping[str, Any], line: int, table: int | None = None) -> Result
     settings = {name: _spelled(value) for name, value in fields.items() if not _NO_SETTING.fullmatch(name)}
     repetitions = len(row.samples_ts) or None
     return Result(model, test, settings, row.avg_ts, row.stddev_ts, repetitions, row.build_commit or None, table)
+
+
+def validated(model: type[_Fields], fields: Mapping[str, Any], line: int) -> _Fields:
+    try:
+        return model.model_validate(fields)
+    except pydantic.ValidationError as error:
+        fault = error.errors()[0]
+        raise Fault(line, f"{fault['loc'][0]} is wrong: {fault['msg'].lower()}") from None
 
 
 def numbers(written: Mapping[int, str], name: str, notation: Notation, whole: bool = False) -> dict[Any, float]:

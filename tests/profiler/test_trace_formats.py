@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 from traces import SHARED, Kernel, generation, needs_samples, saved, text
 
-from profiler import files, table
+from profiler import files, source, table
 from tuner.commands import analyze
 from tuner.support.errors import InputError
 
@@ -167,7 +167,7 @@ OWN = text(generation(2))
         (FORMATS["rocprof v1"].replace("769537350122000", "soon"), "line 4: EndNs 'soon' is not a whole number"),
         (FORMATS["rocprof v1"][:-25], "line 4: .* cut short"),
         (FORMATS["rocprof v1"] + "\0" * 100, "NUL"),
-        (FORMATS["rocprof v1"] + "x" * (table._BLOCK + table.MAX_LINE), "limit"),
+        (FORMATS["rocprof v1"] + "x" * (table._BLOCK + source.MAX_LINE), "limit"),
         (FORMATS["rocprofv3"].partition("\n")[0], "holds no kernels"),
         ("Name,Calls,TotalDurationNs\nhipMemcpy,2,100\n", "holds no kernels: .* API calls"),
         ("Domain,Function,Start_Timestamp,End_Timestamp\nHIP,hipMalloc,1,2\n", "holds no kernels: .* API calls"),

@@ -21,7 +21,7 @@ Html = Annotated[Path | None, typer.Option(help="Also write this HTML file.")]
 
 @app.command()
 def analyze(
-    file: Annotated[Path, typer.Argument(help="A CSV from `tuner trace`, rocprof, nsys or ncu; plain or gzip.")],
+    file: Annotated[Path, typer.Argument(help="From `tuner trace`, rocprof, nsys, ncu or another known profiler.")],
     arch: Annotated[str | None, typer.Option(help=f"For occupancy. {ARCH} Default: the trace's.")] = None,
     compute_units: Annotated[int | None, typer.Option(min=1, help="The device's. Default: the trace's.")] = None,
     bandwidth: Annotated[float | None, typer.Option(help="The memory's limit in GB/s. Default: the trace's.")] = None,
@@ -37,7 +37,7 @@ def analyze(
 
 @app.command()
 def compare(
-    before: Annotated[Path, typer.Argument(help="A trace, llama-bench's output, a llama.cpp tree or a bundle.")],
+    before: Annotated[Path, typer.Argument(help="A trace, a benchmark's output, a llama.cpp tree or a bundle.")],
     after: Annotated[Path, typer.Argument(help="Another of the same kind.")],
     llama_flags: Annotated[list[str] | None, typer.Argument(help="After `--`: the flags you serve with.")] = None,
     threshold: Annotated[

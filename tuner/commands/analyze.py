@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from profiler import Unavailable, analysis, bandwidth, formats, llama_bench, perfetto, timeline
+from profiler import Unavailable, analysis, bandwidth, formats, llama_bench, perfetto, recognition, timeline
 from profiler.comparison import benches, traces
 from profiler.files import Unreadable
 from profiler.trace import Trace
@@ -39,7 +39,7 @@ def analyze(file: Path, known: Known, page: Path | None = None, events: Path | N
         spaces.select(known.arch)
     weights = _weights(resolve.resolve(known.model)) if known.model else None
     with _profiler_errors():
-        trace = formats.read(file)
+        trace = _trace(file)
     rows = timeline.attributed(trace)
     if events and "busy_ns" not in rows:
         raise InputError(f"{file} has no timeline, which --perfetto needs. `tuner trace` records one.")
@@ -66,15 +66,13 @@ def compare(
     if not math.isfinite(threshold):
         raise InputError("--threshold must be a number.")
     with _profiler_errors():
-        are_benches = [llama_bench.recognises(path) for path in (before, after)]
-        if all(are_benches):
-            result = _benches(before, after, threshold, repetitions)
-        elif any(are_benches):
-            bench, other = (before, after) if are_benches[0] else (after, before)
-            formats.read(other)
-            raise InputError(f"{bench} is llama-bench's results and {other} is a trace. Give two of a kind.")
-        else:
-            result = _traces(before, after, threshold)
+        first, second = (llama_bench.program_of(path) for path in (before, after))
+        if first != second:
+            a, b = (
+                f"{by.name}'s results" if by else _as_trace(path) for path, by in ((before, first), (after, second))
+            )
+            raise InputError(f"{before} is {a} and {after} is {b}. Give two of a kind.")
+        result = _benches(before, after, threshold, repetitions, first) if first else _traces(before, after, threshold)
     for name, path in (("before", before), ("after", after)):
         result[name] = {"file": path.name if before.name != after.name else str(path), **result.get(name, {})}
     result["threshold"] = threshold
@@ -83,10 +81,29 @@ def compare(
     return result | {"written": [str(page)] if page else []}
 
 
-def _benches(before: Path, after: Path, threshold: float, repetitions: int | None) -> dict[str, Any]:
-    first, second = llama_bench.read(before), llama_bench.read(after)
+def _trace(path: Path) -> Trace:
     try:
-        result = benches.compare(first, second, threshold, repetitions)
+        return formats.read(path)
+    except recognition.Unrecognised:
+        if program := llama_bench.program_of(path):
+            raise InputError(
+                f"{path} holds no kernels: it is {program.name}'s results, two of which `tuner compare` takes."
+            ) from None
+        raise
+
+
+def _as_trace(path: Path) -> str:
+    """A file that is no trace either is refused for that."""
+    formats.read(path)
+    return "a trace"
+
+
+def _benches(
+    before: Path, after: Path, threshold: float, repetitions: int | None, program: llama_bench.Program
+) -> dict[str, Any]:
+    first, second = llama_bench.read(before, program), llama_bench.read(after, program)
+    try:
+        result = benches.compare(first, second, threshold, repetitions, program)
     except benches.MixedBuilds as error:
         path = before if error.side == "before" else after
         raise InputError(f"{path} has {error}, and it is ambiguous which to compare. Keep one.") from None
@@ -100,7 +117,7 @@ def _benches(before: Path, after: Path, threshold: float, repetitions: int | Non
             for side in ("before", "after")
         )
         raise InputError(f"The two have no test of one model in common: {before} begins with {a}, {after} with {b}.")
-    return {"kind": "llama-bench", **result}
+    return result
 
 
 def _traces(before: Path, after: Path, threshold: float) -> dict[str, Any]:

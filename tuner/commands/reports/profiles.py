@@ -7,6 +7,7 @@ from tuner.commands.reports import figures as f
 from tuner.support.terminal import Json, line, table
 
 _LISTED = 10
+_KERNELS_LISTED = 3
 _NAME_WIDTH = 60
 
 
@@ -49,6 +50,8 @@ def analysis(result: Json) -> None:
             for rate in result["bandwidth"]
         ],
     )
+    for kernel in result["hot_spots"][:_KERNELS_LISTED]:
+        _hot_spots(kernel)
     for rank, found in enumerate(result["bottlenecks"][:_LISTED], 1):
         subject = _cut(found["subject"], 2 * _NAME_WIDTH)
         line(f"{rank}. {subject}, {f.at_stake(found)}. {found['finding']}\n   {found['advice']}")
@@ -73,9 +76,23 @@ def _launches(launches: list[Json]) -> None:
     _filled(["Launch"], list(columns), rows)
 
 
+def _hot_spots(kernel: Json) -> None:
+    unit = kernel["unit"]
+    line(f"{_cut(kernel['kernel'], 2 * _NAME_WIDTH)}: {kernel['cost']:,} {unit}, {kernel['stall']:,} of them stalled.")
+    for title, field in (("Class", "classes"), ("Line", "lines"), ("Instruction", "instructions")):
+        rows = [
+            [
+                *(_cut(spot["name"]), f.percent(spot["share"], 1), f.count(spot["cost"]), f.count(spot["stall"])),
+                *(spot.get("reason") or "", _cut(spot.get("source") or "")),
+            ]
+            for spot in kernel[field][:_LISTED]
+        ]
+        _filled([title], ["Share", unit.capitalize(), "Stalled", "Mostly by", "Line"], rows)
+
+
 def comparison(result: Json) -> None:
     line(f"Before: {result['before']['file']}. After: {result['after']['file']}.")
-    if result["kind"] == "llama-bench":
+    if "tests" in result:
         _tests(result)
     for name, phase in result.get("phases", {}).items():
         _phase(name, phase)
@@ -97,7 +114,8 @@ def _tests(result: Json) -> None:
         ]
         for test in result["tests"]
     ]
-    _filled(["Model", "Test"], ["Before t/s", "After t/s", "Speed-up", "95% interval", "Verdict"], rows)
+    speeds = [f"{side} {result['unit']}" for side in ("Before", "After")]
+    _filled(["Model", "Test"], [*speeds, "Speed-up", "95% interval", "Verdict"], rows)
     for test in result["unmatched"]:
         line(f"Only {test['only_in']}: {test['test']} of {test['model']} {test['settings']}".strip() + ".")
 
