@@ -36,13 +36,13 @@ class Log(Source):
     begun: list[str]
     """The lines up to the one that told the format."""
 
-    def lines(self) -> Iterator[tuple[int, str]]:
-        """From the file's first, with their numbers, and without dressing or white space at their ends."""
+    def lines(self, padding: str | None = None) -> Iterator[tuple[int, str]]:
+        """All, with their numbers, and without dressing or `padding`, by default any white space, at their ends."""
         every = itertools.chain(self.begun, iter(lambda: self.rest.readline(MAX_LINE), ""))
         for number, line in enumerate(every, 1):
             if len(line) == MAX_LINE:
                 raise self.fault(number, f"it has more than {MAX_LINE:,} characters, which is the limit")
-            yield number, DRESSING.sub("", line).strip()
+            yield number, DRESSING.sub("", line).strip(padding)
 
     def whole(self) -> str:
         return "".join([*self.begun, *iter(lambda: self.rest.read(MAX_LINE), "")])

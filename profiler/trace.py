@@ -13,6 +13,7 @@ LAUNCH = ["kind", "name", *GRID, *BLOCK, "registers", "shared_bytes", "scratch_b
 COUNTERS = ["dram_bytes", "cache_hit_rate", "achieved_occupancy", "stall_memory"]
 _MEASURES = ["start_ns", "duration_ns", "calls", "deviation_ns", *COUNTERS, "phase", "tokens", "layer"]
 INSTRUCTION = ["name", "address", "instruction", "source", "executed", "cost", "stall", "reason"]
+UNNAMED = "(kernel not named)"
 
 
 @dataclass(frozen=True)

@@ -5,17 +5,17 @@ from collections.abc import Iterator
 import pandas as pd
 
 from profiler.table import Table
+from profiler.trace import UNNAMED
 
 NAME = "rocprofv3 thread trace"
 SIGNATURE = ("vaddr", "instruction", "hitcount", "latency", "stall")
-_UNNAMED = "(kernel not named)"
 
 
 def read(table: Table) -> Iterator[pd.DataFrame]:
     table.device["cost_unit"] = "cycles"
     text = {"instruction": "instruction", "source": "source"}
     whole = {"address": "vaddr", "executed": "hitcount", "cost": "latency", "stall": "stall"}
-    name, names = _UNNAMED, set[str]()
+    name, names = UNNAMED, set[str]()
     for rows in table.read(text, whole, {}, ["instruction", *whole], verbatim=text):
         rows = rows.reindex(columns=[*text, *whole])
         # A comment names the kernel of the rows below it, and has the demangled name for its source.

@@ -21,16 +21,16 @@ SIGNATURE = re.compile(r'"traceEvents"\s*:|"ph"\s*:\s*"')
 _OPENING = re.compile(r'^[ \t]*(\{\s*"|\[\s*\{)', re.MULTILINE)
 # The format has no mark for what ran on a GPU, so each tool's categories have to tell.
 _KINDS = {
-    **dict.fromkeys(("kernel", "Kernel", "kernel_dispatch", *kernels.CATEGORIES), "kernel"),
-    **dict.fromkeys(("gpu_memcpy", "Memcpy", "memory_copy"), "copy"),
-    **dict.fromkeys(("gpu_memset", "Memset"), "set"),
+    **dict.fromkeys(("kernel", "kernel_dispatch"), "kernel"),
+    **dict.fromkeys(("gpu_memcpy", "memcpy", "memory_copy"), "copy"),
+    **dict.fromkeys(("gpu_memset", "memset"), "set"),
 }
 _SIZES = [*GRID, *BLOCK, "registers", "shared_bytes", "scratch_bytes"]
 _COLUMNS = ["kind", "name", "start_ns", "duration_ns", "device", "stream", *_SIZES]
 _CATEGORIES_NAMED = 5
 _Size = pydantic.NonNegativeInt | None
 _Extent = tuple[_Size, _Size, _Size]
-_Time = pydantic.Field(gt=-(10**15) * 9, lt=10**15 * 9)
+_LATEST = 2**62 // 1000
 
 
 class _Arguments(pydantic.BaseModel):
@@ -54,8 +54,9 @@ class _Arguments(pydantic.BaseModel):
 
 class _Event(pydantic.BaseModel):
     name: str
-    ts: Decimal = _Time
-    dur: Decimal = _Time
+    ts: Decimal = pydantic.Field(gt=-_LATEST, lt=_LATEST)
+    end_ts: Decimal | None = pydantic.Field(None, gt=-_LATEST, lt=_LATEST)
+    dur: Decimal = pydantic.Field(gt=-_LATEST, lt=_LATEST)
     """In microseconds. A float would lose the nanoseconds of a time since 1970."""
     pid: str | int = 0
     tid: str | int = 0
@@ -109,15 +110,15 @@ def _slices(events: list[dict[str, Any]], log: Log) -> Iterator[tuple[int, dict[
                 track.append((number, event))
             elif track:
                 first, begin = track.pop()
-                timed = all(isinstance(each.get("ts"), int | Decimal) for each in (begin, event))
-                yield first, begin | {"dur": event["ts"] - begin["ts"] if timed else None}
+                yield first, begin | {"dur": 0, "end_ts": event.get("ts", "")}
     if unended := [number for track in begun.values() for number, event in track if _kind(event)]:
         raise Unreadable(f"{log.path} is cut short: the kernel of event {min(unended):,} begins and never ends.")
 
 
 def _kind(event: dict[str, Any]) -> str | None:
-    of_rocprof = isinstance(arguments := event.get("args"), dict) and "KernelName" in arguments
-    return "kernel" if of_rocprof else _KINDS.get(str(event.get("cat")))
+    launched = isinstance(arguments := event.get("args"), dict) and ("KernelName" in arguments or "grid" in arguments)
+    category = str(event.get("cat"))
+    return "kernel" if launched or category in kernels.CATEGORIES else _KINDS.get(category.strip().lower())
 
 
 def _row(fields: dict[str, Any], kind: str, number: int, log: Log) -> tuple[object, ...]:
@@ -128,7 +129,7 @@ def _row(fields: dict[str, Any], kind: str, number: int, log: Log) -> tuple[obje
         where = ".".join(map(str, fault["loc"][:2]))
         raise Unreadable(f"{log.path}, event {number:,}: {where} is wrong: {fault['msg'].lower()}.") from None
     a = event.args
-    times = round(event.ts * 1000), round(event.dur * 1000)
+    times = round(event.ts * 1000), round((event.dur if event.end_ts is None else event.end_ts - event.ts) * 1000)
     if a.begin_ns is not None and a.end_ns is not None:
         times = a.begin_ns, a.end_ns - a.begin_ns
     grid, block = a.grid or (a.grid_x, a.grid_y, a.grid_z), a.block or (a.block_x, a.block_y, a.block_z)

@@ -22,12 +22,12 @@ def read(table: Table) -> Iterator[pd.DataFrame]:
 
 
 def _by_metric(table: Table) -> Iterator[pd.DataFrame]:
-    metrics = {title: re.escape(key(title)) for title in table.titles if title in ncu.METRICS}
+    metrics = {metric: title for metric in ncu.METRICS if table.place(title := re.escape(key(metric))) is not None}
     units = None
     for rows in table.read(ncu.LAUNCH | metrics, {}, {}, [], verbatim=("id", *metrics)):
         if units is None:
             rows = rows.dropna(how="all")
-            if len(rows) and pd.notna(rows["name"].iloc[0]):
+            if metrics and len(rows) and pd.notna(rows["name"].iloc[0]):
                 raise table.fault(rows.index[0], "the row of units that ncu writes under the header is missing")
             units = rows.iloc[0].fillna("") if len(rows) else None
         if units is None:

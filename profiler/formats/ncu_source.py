@@ -1,7 +1,6 @@
 """Nsight Compute's `--csv --page source`: the samples of each instruction, with `--print-source cuda,sass` by line."""
 
 import csv
-import itertools
 import re
 from collections.abc import Iterator
 from pathlib import PureWindowsPath
@@ -12,17 +11,20 @@ from profiler import cells
 from profiler.files import Unreadable
 from profiler.notation import Notation, delimiter_of
 from profiler.source import Log
-from profiler.trace import INSTRUCTION
+from profiler.table import key
+from profiler.trace import INSTRUCTION, UNNAMED
 
 NAME = "ncu source"
-SIGNATURE = re.compile(r'^"?(Address|Line No)"? ?[,;\t] ?"?Source"? ?[,;\t]', re.IGNORECASE)
+SIGNATURE = re.compile(
+    r'^(?=.*\b(?:Address|Line.?No)\b)(?=.*\bSource[" ]*(?:[,;\t]|$))(?=.*(?:Samples|Instructions.?Executed))', re.I
+)
 
-_OF_AN_INSTRUCTION = re.compile(r'[",; ]*(0x[0-9a-f]*)')
-_COUNTS = {"cost": "# samples", "executed": "instructions executed"}
-_STALL = re.compile(r"stall_(\w+)")
+_ADDRESS = re.compile(r"\b0x[0-9a-f]*")
+_LINE = re.compile(r"(\d+)(?:\.0)?")
+_COUNTS = {"cost": "#samples", "executed": "instructionsexecuted"}
+_STALL = re.compile(r"stall[_ ]([\w ]+)", re.IGNORECASE)
 # A warp that issues, or could and waits its turn, is not held up by the instruction.
 _READY = ("selected", "not_selected")
-_UNNAMED = "(kernel not named)"
 
 
 def read(log: Log) -> Iterator[pd.DataFrame]:
@@ -34,51 +36,69 @@ def read(log: Log) -> Iterator[pd.DataFrame]:
     if not found:
         raise Unreadable(f"{log.path} has no instructions. Export it with `--print-source cuda,sass`.")
     rows = pd.DataFrame.from_dict(dict(found.values()), orient="index")
-    reasons = [title for title in rows if _STALL.fullmatch(str(title))]
+    reasons = [title for title in rows.columns if title not in INSTRUCTION]
     for title in [*_COUNTS, *reasons]:
         try:
             rows[title] = cells.whole(rows[title].replace("-", "0"), Notation()).fillna(0).astype("int64")
         except cells.NotANumber as error:
-            raise log.fault(error.line, f"{_COUNTS.get(str(title), title)} {error}") from None
-    waits = rows[reasons].rename(columns=lambda title: title.removeprefix("stall_"))
-    waits = waits.drop(columns=list(_READY), errors="ignore")
-    rows["stall"] = waits.sum(axis="columns") if len(waits.columns) else rows["cost"]
-    rows["reason"] = waits.idxmax(axis="columns").where(rows["stall"] > 0) if len(waits.columns) else None
+            raise log.fault(error.line, f"the count {error}") from None
+    rows["stall"] = rows[reasons].sum(axis="columns") if reasons else rows["cost"]
+    rows["reason"] = rows[reasons].idxmax(axis="columns").where(rows["stall"] > 0) if reasons else None
     log.instructions.append(rows[INSTRUCTION])
     yield pd.DataFrame({"name": rows["name"].unique()})
 
 
+class _Header:
+    """Where the columns are. With lines of source, there are two of the name Source."""
+
+    def __init__(self, titles: list[str]) -> None:
+        self.places = {key(title): place for place, title in enumerate(titles) if title}
+        self.sources = [place for place, title in enumerate(titles) if key(title) == "source"]
+        stalls = ((_STALL.fullmatch(title), place) for place, title in enumerate(titles))
+        reasons = {stall[1].lower().replace(" ", "_"): place for stall, place in stalls if stall}
+        self.reasons = {reason: place for reason, place in reasons.items() if reason not in _READY}
+        self.width = max(self.places.values()) + 1
+
+    def cell(self, row: list[str], title: str) -> str:
+        return row[place] if (place := self.places.get(title, len(row))) < len(row) else ""
+
+
 def _instructions(log: Log) -> Iterator[tuple[int, dict[str, str]]]:
+    name, file, source, header, bare = UNNAMED, "", "", None, None
+    for number, line, row in _rows(log):
+        first = key(row[0]) if len(row) > 1 else ""
+        if first in ("kernelname", "functionname"):
+            name = row[1]
+        elif first == "filepath":
+            file = PureWindowsPath(row[1]).name
+        elif "source" in map(str.lower, row) and SIGNATURE.search(line):
+            header = _Header(row)
+            if not set(_COUNTS.values()) <= header.places.keys():
+                raise log.fault(number, "this header has no samples. Profile with `--section SourceCounters`")
+        elif header and _ADDRESS.fullmatch(header.cell(row, "address")):
+            if len(row) < header.width or line.count('"') % 2:
+                raise log.fault(number, "this row is cut short")
+            place = {"name": name, "address": header.cell(row, "address"), "source": source}
+            counts = {ours: header.cell(row, title) for ours, title in _COUNTS.items()}
+            counts |= {reason: row[at] for reason, at in header.reasons.items()}
+            if not all(counts.values()):
+                raise log.fault(number, "a count is missing, so this row is cut short")
+            yield number, place | counts | {"instruction": " ".join(row[at] for at in header.sources).strip()}
+            bare = None
+        elif header and "address" in header.places and (of_source := _LINE.fullmatch(header.cell(row, "lineno"))):
+            # Its sums are not needed, and a carriage return in the source may have broken it in two.
+            source, bare = f"{file}:{of_source[1]}", number
+    if bare:
+        raise log.fault(bare, "the file is cut short: this line of source has no instruction below it")
+
+
+def _rows(log: Log) -> Iterator[tuple[int, str, list[str]]]:
     delimiter = delimiter_of(log.begun[-1])
-    name, file, source, titles = _UNNAMED, "", "", list[str]()
-    bare = None
-    for number, line in log.lines():
+    for number, line in log.lines(padding=" \n"):
         try:
             row = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
         except csv.Error as error:
             raise log.fault(number, str(error)) from None
-        first = row[0].lower() if len(row) > 1 else ""
-        if first in ("kernel name", "function name"):
-            name = row[1]
-        elif first == "file path":
-            file = PureWindowsPath(row[1]).name
-        elif SIGNATURE.search(line):
-            titles = [title.strip().lower() for title in row]
-            if "address" in titles and not set(_COUNTS.values()) <= set(titles):
-                raise log.fault(number, "this header has no samples. Profile with `--section SourceCounters`")
-        elif titles[:1] == ["line no"] and first.isdecimal():
-            # Its sums are not needed, and a carriage return in the source may have broken it in two.
-            source, bare = f"{file}:{first}", number
-        elif "address" in titles and (address := _OF_AN_INSTRUCTION.match(line)):
-            at, bare = titles.index("address"), None
-            # Between tabs, the empty cells ahead of the address have gone with the white space.
-            row = [""] * at + list(itertools.dropwhile(lambda cell: not cell, row))
-            if len(row) < len(titles) or not row[len(titles) - 1] or line.count('"') % 2:
-                raise log.fault(number, "this row is cut short")
-            known = dict(zip(titles, row, strict=False))
-            counts = {ours: known[title] for ours, title in _COUNTS.items()}
-            stalls = {title: known[title] for title in filter(_STALL.fullmatch, titles)}
-            place = {"name": name, "address": address[1], "instruction": row[at + 1].strip(), "source": source}
-            yield number, place | counts | stalls
-    if bare and "address" in titles:
-        raise log.fault(bare, "the file is cut short: this line of source has no instruction below it")
+        # The second half of a broken line starts by closing its quotation.
+        if not line.startswith(f'"{delimiter}'):
+            yield number, line, [cell.strip() for cell in row]
