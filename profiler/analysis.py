@@ -6,7 +6,7 @@ from typing import Any
 
 import pandas as pd
 
-from profiler import bandwidth, bottlenecks, hot_spots, occupancy, phases, usage
+from profiler import bandwidth, bottlenecks, hot_spots, kernels, occupancy, phases, usage
 from profiler.resources import Resources
 from profiler.trace import BLOCK, GRID, Trace
 
@@ -31,7 +31,8 @@ def analyze(
     used = usage.of(trace, rows)
     rates, warnings = bandwidth.rates(used, weights, hardware.peak_bytes_per_second) if weights else ([], [])
     launches = _launches(used, hardware)
-    is_list = trace.device.get("cases")
+    is_list, units = trace.device.get("cases"), hardware.compute_units
+    spots = [] if trace.instructions is None else hot_spots.of(trace.instructions, trace.device["cost_unit"])
     result = {
         "format": trace.format,
         "device": trace.device.get("device"),
@@ -52,8 +53,8 @@ def analyze(
         ],
         "launches": [launch for launch, _ in launches],
         "bandwidth": rates,
-        "hot_spots": [] if trace.instructions is None else hot_spots.of(trace.instructions, trace.device["cost_unit"]),
-        "bottlenecks": [] if is_list else bottlenecks.ranked(used, launches, rates, hardware.compute_units, tune),
+        "hot_spots": spots,
+        "bottlenecks": [] if is_list else bottlenecks.ranked(used, launches, rates, spots, units, tune),
     }
     return result | {"warnings": [*trace.warnings, *warnings, *_warnings(trace, used, hardware, result)]}
 
@@ -135,8 +136,15 @@ def _counters(part: pd.DataFrame, peak: float | None) -> Json:
 def _warnings(trace: Trace, used: pd.DataFrame, hardware: Hardware, result: Json) -> list[str]:
     launches = result["launches"]
     shares = [item.get("share_of_limit") or 0 for item in [*launches, *result["bandwidth"]]]
+    profiled = {kernels.identity(spot["kernel"]) for spot in result["hot_spots"]}
     cases = {
         "The file has no times, so only dispatches are counted.": "total_ns" not in used and trace.instructions is None,
+        "Instructions have no times. For findings, analyze a trace, with this file as --instructions.": (
+            "total_ns" not in used and profiled
+        ),
+        "None of the kernels whose instructions were profiled is in the trace.": (
+            profiled and profiled.isdisjoint(used["kernel"].map(kernels.identity))
+        ),
         "The file has no timeline, so busy and idle time are left out.": "total_ns" in used and "busy_ns" not in used,
         "The file does not show the steps of the model, so prompt and generation cannot be told apart.": (
             not result["phases"] and usage.is_llama_cpp(used) and "total_ns" in used and not trace.device.get("cases")

@@ -7,7 +7,7 @@ from typing import Any
 import pandas as pd
 
 from profiler import kernels, phases, usage
-from profiler.rules import DEFAULT_UBATCH, RULES, Category, Gaps, Launch, Subject
+from profiler.rules import DEFAULT_UBATCH, RULES, Category, Gaps, Launch, Stalls, Subject
 
 Json = Mapping[str, Any]
 
@@ -15,6 +15,8 @@ _WORTH_NAMING = 0.05
 # Of the time of the commonest size of step.
 _WORTH_TUNING = 0.2
 _MOST_BATCHES = 4
+# With fewer, a share may be off by over a tenth.
+_ENOUGH_SAMPLES = 100
 _FOREIGN = "The trace has none of llama.cpp's kernels, so no command of the tuner applies."
 
 
@@ -22,6 +24,7 @@ def ranked(
     used: pd.DataFrame,
     launches: Sequence[tuple[Json, pd.DataFrame]],
     rates: Sequence[Json],
+    spots: Sequence[Json],
     units: int | None,
     tune: str | None,
 ) -> list[Json]:
@@ -33,11 +36,14 @@ def ranked(
         return []
     used = usage.working(used)
     whole = sum(int(used[name].sum()) for name in ("own_ns", "idle_ns") if name in used)
+    # Of a kernel's launches, the longest speaks for it.
+    counted = {launch["name"]: launch.get("share_of_limit") for launch, _ in reversed(launches)}
     subjects: list[Subject] = []
     for phase, part in used.groupby("phase"):
         # A short phase matters too: how long each one runs is the user's choice.
         least = max(_WORTH_NAMING * part["own_ns"].sum(), 1)
-        subjects += [subject for subject in _of_phase(str(phase), part, rates, tune) if subject.ns >= least]
+        found = [*_of_phase(str(phase), part, rates, tune), *_stalls(str(phase), part, rates, spots, counted, tune)]
+        subjects += [subject for subject in found if subject.ns >= least]
     subjects += [
         _of_launch(launch, units, _tuning(tune, part))
         for launch, part in launches
@@ -63,11 +69,9 @@ def ranked(
 
 
 def _of_phase(phase: str, used: pd.DataFrame, rates: Sequence[Json], tune: str | None) -> Iterator[Subject]:
-    where = {usage.WHOLE: "", phases.UNKNOWN: " in steps of unknown phase"}.get(phase, f" in {phase}")
-    busy = int(used["own_ns"].sum())
+    where, busy = _where(phase), int(used["own_ns"].sum())
     for name, part in used.groupby("category"):
         ns = int(part["own_ns"].sum())
-        has_rate = rates and phase == phases.GENERATION and name in (kernels.MMVQ, kernels.MMQ)
         yield Category(
             title=f"{name}{where}",
             ns=ns,
@@ -77,10 +81,39 @@ def _of_phase(phase: str, used: pd.DataFrame, rates: Sequence[Json], tune: str |
             tokens=int(part["tokens"].max()),
             share=ns / max(busy, 1),
             functions=frozenset(part["function"]),
-            share_of_limit=rates[0]["share_of_limit"] if has_rate else None,
+            share_of_limit=_share_of_limit(phase, str(name), rates),
         )
     if "idle_ns" in used:
         yield Gaps(f"Gaps between kernels{where}", int(used["idle_ns"].sum()), _tuning(tune, used), busy)
+
+
+def _stalls(
+    phase: str, used: pd.DataFrame, rates: Sequence[Json], spots: Sequence[Json], counted: Json, tune: str | None
+) -> Iterator[Stalls]:
+    identities = used["kernel"].map(kernels.identity) if spots else None
+    for spot in spots:
+        part = used[identities == kernels.identity(spot["kernel"])]
+        if len(part) and spot["cost"] >= _ENOUGH_SAMPLES:
+            name, category = part["kernel"].iloc[0], part["category"].iloc[0]
+            yield Stalls(
+                title=f"{name}{_where(phase)}",
+                ns=int(part["own_ns"].sum()),
+                tuning=_tuning(tune, part),
+                name=name,
+                category=category,
+                share_of_limit=counted.get(name) or _share_of_limit(phase, category, rates),
+                causes={cause["name"]: cause["share"] for cause in spot["causes"]},
+                places={cause["name"]: cause["most_at"] for cause in spot["causes"]},
+            )
+
+
+def _where(phase: str) -> str:
+    return {usage.WHOLE: "", phases.UNKNOWN: " in steps of unknown phase"}.get(phase, f" in {phase}")
+
+
+def _share_of_limit(phase: str, category: str, rates: Sequence[Json]) -> float | None:
+    has_rate = rates and phase == phases.GENERATION and category in (kernels.MMVQ, kernels.MMQ)
+    return rates[0]["share_of_limit"] if has_rate else None
 
 
 def _tuning(tune: str | None, used: pd.DataFrame) -> str | None:

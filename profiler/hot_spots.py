@@ -1,4 +1,4 @@
-"""Where in a kernel the time goes: by class of instruction, by line of source, and by instruction."""
+"""Where in a kernel the time goes: by cause of stall, class of instruction, line of source, and instruction."""
 
 import re
 from functools import cache
@@ -6,7 +6,7 @@ from typing import Any
 
 import pandas as pd
 
-from profiler import kernels
+from profiler import kernels, stalls
 
 LISTED = 20
 Json = dict[str, Any]
@@ -27,23 +27,27 @@ _CLASSES = {
     "floating point": r"[FHD](?:ADD|MUL|FMA|MNMX|SET|SEL|CHK)|MUFU|v_\w*_b?f(?:16|32|64)",
     "integer": r"",
 }
+_SUMMED = ["executed", "cost", "stall"]
 _PREDICATE = re.compile(r"@!?U?P\w+\s+")
 
 
 def of(instructions: pd.DataFrame, unit: str) -> list[Json]:
     """For each kernel that has a cost, the costliest first."""
-    rows = instructions[instructions["cost"] > 0]
-    rows = rows.assign(kind=rows["instruction"].map(class_of), source=rows["source"].replace("", None))
+    rows = instructions.astype({"source": object, "reason": object}).fillna({"source": "", "reason": ""})
+    rows["name"], rows["kind"] = rows["name"].map(kernels.short), rows["instruction"].map(class_of)
+    rows["cause"] = [stalls.cause(*told, unit) for told in zip(rows["reason"], rows["kind"], strict=True)]
     found = [
         {
-            "kernel": kernels.short(str(name)),
+            "kernel": name,
             "unit": unit,
-            **_sums(part, part),
-            "classes": _by(part, "kind"),
-            "lines": _by(part, "source"),
-            "instructions": _instructions(part),
+            **_sums(part[_SUMMED].sum(), whole),
+            "causes": _causes(part[part["stall"] > 0], whole),
+            "classes": _by(part, "kind", whole),
+            "lines": _by(part[part["source"] != ""], "source", whole),
+            "instructions": _instructions(part, whole),
         }
         for name, part in rows.groupby("name")
+        if (whole := int(part["cost"].sum()))
     ]
     return sorted(found, key=lambda kernel: -kernel["cost"])
 
@@ -54,23 +58,43 @@ def class_of(instruction: str) -> str:
     return next(name for name, pattern in _CLASSES.items() if re.match(pattern, bare))
 
 
-def _sums(part: pd.DataFrame, whole: pd.DataFrame) -> Json:
-    cost = int(part["cost"].sum())
-    return {"cost": cost, "stall": int(part["stall"].sum()), "share": cost / int(whole["cost"].sum())}
+def _sums(sums: pd.Series, whole: int) -> Json:
+    return {"cost": int(sums["cost"]), "stall": int(sums["stall"]), "share": int(sums["cost"]) / whole}
 
 
-def _by(rows: pd.DataFrame, column: str) -> list[Json]:
-    sums = rows.groupby(column)[["cost", "stall"]].sum().sort_values("cost", ascending=False, kind="stable")
-    return [{"name": name, **_sums(sums.loc[[name]], rows)} for name in sums.index[:LISTED]]
+def _costliest(rows: pd.DataFrame, by: list[str]) -> pd.DataFrame:
+    sums = rows.groupby(by, as_index=False)[_SUMMED].sum()
+    return sums[sums["cost"] > 0].nlargest(LISTED, "cost")
 
 
-def _instructions(rows: pd.DataFrame) -> list[Json]:
+def _by(rows: pd.DataFrame, column: str, whole: int) -> list[Json]:
+    return [{"name": sums[column], **_sums(sums, whole)} for _, sums in _costliest(rows, [column]).iterrows()]
+
+
+def _causes(stalled: pd.DataFrame, whole: int) -> list[Json]:
+    """Each with the line that stalls most, or else the instruction."""
+    places = stalled["source"].mask(stalled["source"] == "", stalled["instruction"])
+    sums = stalled["stall"].groupby([stalled["cause"], places]).sum()
+    return [
+        {"name": cause, "stall": int(stall), "share": int(stall) / whole, "most_at": _plain(sums[cause].idxmax())}
+        for cause, stall in sums.groupby(level=0).sum().nlargest(LISTED).items()
+    ]
+
+
+def _instructions(rows: pd.DataFrame, whole: int) -> list[Json]:
+    reasons = rows.sort_values("stall", kind="stable").groupby("address")["reason"].last()
     return [
         {
-            "name": " ".join(row["instruction"].split()),
-            **{name: None if pd.isna(row[name]) else str(row[name]) for name in ("address", "source", "reason")},
-            "executed": int(row["executed"]),
-            **_sums(rows[rows.index == place], rows),
+            "name": _plain(sums["instruction"]),
+            "address": sums["address"],
+            "source": sums["source"] or None,
+            "reason": reasons[sums["address"]] or None,
+            "executed": int(sums["executed"]),
+            **_sums(sums, whole),
         }
-        for place, row in rows.nlargest(LISTED, "cost").iterrows()
+        for _, sums in _costliest(rows, ["address", "instruction", "source"]).iterrows()
     ]
+
+
+def _plain(instruction: object) -> str:
+    return " ".join(str(instruction).split())

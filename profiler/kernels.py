@@ -51,6 +51,11 @@ def short(name: str) -> str:
     return plain
 
 
+def identity(name: str) -> str:
+    """For finding one tool's kernel in another's file. ncu may leave out namespaces, and print `1` for `true`."""
+    return re.sub(r"\w+::|\s", "", re.sub(r"\bfalse\b", "0", re.sub(r"\btrue\b", "1", short(name))))
+
+
 @cache
 def function(name: str) -> str:
     """The name alone, with its namespaces. A mangled name has each part after its length."""

@@ -31,7 +31,7 @@ class Trace:
     warnings: list[str]
     instructions: pd.DataFrame | None = None
     """The columns `INSTRUCTION`: `name` is the kernel's, `cost` and its part `stall` are in the device's `cost_unit`,
-    and `reason` is the commonest one for the stall."""
+    and `reason` is the tool's for the stall. An instruction's rows, such as one for each reason, add up."""
 
     @property
     def devices(self) -> int:

@@ -34,7 +34,7 @@ def read(log: Log) -> Iterator[pd.DataFrame]:
     for number, row in _instructions(log):
         found.setdefault((row["name"], row["address"]), (number, row))
     if not found:
-        raise Unreadable(f"{log.path} has no instructions. Export it with `--print-source cuda,sass`.")
+        raise Unreadable(f"{log.path} has no instructions. Export it with `--print-source sass`, or `cuda,sass`.")
     rows = pd.DataFrame.from_dict(dict(found.values()), orient="index")
     reasons = [title for title in rows.columns if title not in INSTRUCTION]
     for title in [*_COUNTS, *reasons]:
@@ -42,9 +42,13 @@ def read(log: Log) -> Iterator[pd.DataFrame]:
             rows[title] = cells.whole(rows[title].replace("-", "0"), Notation()).fillna(0).astype("int64")
         except cells.NotANumber as error:
             raise log.fault(error.line, f"the count {error}") from None
-    rows["stall"] = rows[reasons].sum(axis="columns") if reasons else rows["cost"]
-    rows["reason"] = rows[reasons].idxmax(axis="columns").where(rows["stall"] > 0) if reasons else None
-    log.instructions.append(rows[INSTRUCTION])
+    ready = (rows["cost"] - rows[reasons].sum(axis="columns")).clip(lower=0).astype("int64")
+    log.instructions.append(rows.assign(cost=ready, stall=0 if reasons else ready, reason=None)[INSTRUCTION])
+    for reason in reasons:
+        held = rows[rows[reason] > 0]
+        log.instructions.append(
+            held.assign(executed=0, cost=held[reason], stall=held[reason], reason=reason)[INSTRUCTION]
+        )
     yield pd.DataFrame({"name": rows["name"].unique()})
 
 

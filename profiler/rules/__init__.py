@@ -1,6 +1,6 @@
 """Diagnosis rules. Each is a `Rule`, registered in `tuner.diagnosis_rules`, and is shown one subject at a time."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
@@ -52,32 +52,48 @@ class Gaps(Subject):
 
 
 @dataclass(frozen=True)
-class Launch(Subject):
-    """All dispatches of one kernel with one geometry. What the trace does not tell is None."""
+class Kernel(Subject):
+    """Dispatches of one kernel. What the trace does not tell is None."""
 
     name: str
     category: str
-    dispatches: int
-    blocks: int | None
-    compute_units: int | None
-    scratch_bytes: int | None
-    occupancy: float | None
-    occupancy_limiter: str | None
     share_of_limit: float | None
 
     @property
     def at_the_limit(self) -> bool:
         return (self.share_of_limit or 0) >= NEAR_THE_LIMIT
 
+    def tuned_by(self, search: str, options: str = "") -> tuple[str, str | None]:
+        if self.category in (kernels.MMVQ, kernels.MMQ):
+            return super().tuned_by(search, options)
+        return "The tuner does not change this kernel; its source has to.", None
+
+
+@dataclass(frozen=True)
+class Launch(Kernel):
+    """All that have one geometry."""
+
+    dispatches: int
+    blocks: int | None
+    compute_units: int | None
+    scratch_bytes: int | None
+    occupancy: float | None
+    occupancy_limiter: str | None
+
     @property
     def could_gain(self) -> bool:
         """From another geometry. For a tuned kernel, the search has timed the others and found them slower."""
         return not self.at_the_limit and "tuned_" not in self.name
 
-    def tuned_by(self, search: str, options: str = "") -> tuple[str, str | None]:
-        if self.category in (kernels.MMVQ, kernels.MMQ):
-            return super().tuned_by(search, options)
-        return "The tuner does not change this kernel; its source has to.", None
+
+@dataclass(frozen=True)
+class Stalls(Kernel):
+    """All in one phase, of a kernel whose instructions were profiled."""
+
+    causes: Mapping[str, float]
+    """For each cause in `profiler.stalls`, its share of the kernel's cycles or samples."""
+    places: Mapping[str, str]
+    """For each cause, the line or the instruction that it holds up most."""
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """The vendors' profilers, which start the program themselves and write their files when it ends."""
 
+import subprocess
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -27,12 +28,16 @@ _NCU_METRICS = (
     "launch__shared_mem_per_block_static",
     "launch__shared_mem_per_block_dynamic",
 )
+# By default it locks the clocks, which are the user's to set.
+_NCU_OPTIONS = ("--clock-control", "none", "--target-processes", "all")
+_NCU_FIRSTS = ("--kernel-name-base", "mangled", "--kernel-id", ":::1")
 # The cache has too few registers to count both its reads and its hits in one run.
 _ROCPROF_PASSES = (("FETCH_SIZE", "OccupancyPercent"), ("L2CacheHit", "MemUnitStalled"))
 _NO_PERMISSION = (
     "The driver lets only administrators read counters. Run as one, or allow it as NVIDIA's page on "
     "ERR_NVGPUCTRPERM describes."
 )
+_NO_THREAD_TRACE = "rocprofv3 decoded no thread trace. That takes ROCm 7, and AMD's rocprof-trace-decoder in its lib."
 
 
 @dataclass(frozen=True)
@@ -42,9 +47,20 @@ class Counted:
     warnings: list[str]
 
 
+@dataclass(frozen=True)
+class Profiled:
+    rows: pd.DataFrame
+    """As `Trace.instructions`."""
+    unit: str
+    warnings: list[str]
+
+
 class CounterTool(Protocol):
     def count(self, run: Run, repeats: bool) -> Counted:
         """Without `repeats`, only the first of each launch. Raises Unavailable if nothing is counted."""
+
+    def instructions(self, run: Run, folder: Path) -> Profiled:
+        """Of each kernel's first dispatch, or Unavailable. Leaves the files for the vendor's viewer in `folder`."""
 
 
 @dataclass(frozen=True)
@@ -54,19 +70,39 @@ class Ncu:
     def count(self, run: Run, repeats: bool) -> Counted:
         with tempfile.TemporaryDirectory(prefix="tuner-") as folder:
             log = Path(folder, "ncu.csv")
-            # By default it locks the clocks, which are the user's to set.
-            words = [str(self.program), "--clock-control", "none", "--target-processes", "all", "--csv"]
+            words = [str(self.program), *_NCU_OPTIONS, "--csv"]
             words += ["--print-units", "base", "--print-kernel-base", "mangled", "--metrics", ",".join(_NCU_METRICS)]
             if not repeats:
-                words += ["--filter-mode", "per-launch-config", "--kernel-name-base", "mangled", "--kernel-id", ":::1"]
+                words += ["--filter-mode", "per-launch-config", *_NCU_FIRSTS]
             run([*words, "--log-file", str(log)])
-            said = log.read_text("utf-8", "replace") if log.exists() else ""
             try:
                 return _counted([formats.read(log)], repeats)
             except Unreadable:
-                faults = [line for line in said.splitlines() if line.startswith(("==ERROR==", "==WARNING=="))]
-                reason = f"ncu counted no kernel. {' '.join(faults[:2])}".strip()
-                raise Unavailable(_NO_PERMISSION if "ERR_NVGPUCTRPERM" in said else reason) from None
+                raise _refusal("ncu counted no kernel.", log) from None
+
+    def instructions(self, run: Run, folder: Path) -> Profiled:
+        log = folder / "ncu.log"
+        words = [str(self.program), *_NCU_OPTIONS, *_NCU_FIRSTS, "--section", "SourceCounters"]
+        run([*words, "--import-source", "yes", "--export", str(folder / "kernels"), "--log-file", str(log)])
+        if not (report := next(folder.glob("kernels.ncu-rep*"), None)):
+            raise _refusal("ncu profiled no kernel.", log)
+        # The view by line has only the code that was built with line numbers.
+        rows = self._source_page(report, "sass")
+        try:
+            lines = self._source_page(report, "cuda,sass").groupby("address")["source"].first()
+        except Unavailable:
+            lines = pd.Series()
+        return _profiled([rows.assign(source=rows["address"].map(lines))], "samples", [], "-lineinfo")
+
+    def _source_page(self, report: Path, view: str) -> pd.DataFrame:
+        with tempfile.TemporaryDirectory(prefix="tuner-") as folder:
+            page = Path(folder, "source.csv")
+            words = [str(self.program), "--import", str(report), "--csv", "--page", "source", "--print-source", view]
+            subprocess.run([*words, "--print-kernel-base", "mangled", "--log-file", str(page)], capture_output=True)
+            try:
+                return _instructions(page)
+            except Unreadable as error:
+                raise _refusal(f"ncu gave no source page. {error}", page) from None
 
 
 @dataclass(frozen=True)
@@ -96,11 +132,45 @@ class Rocprofv3:
                 warnings.append("The program ran other kernels the second time, so some counters are left out.")
         return Counted(merged, list(dict.fromkeys([*warnings, *(w for done in passes for w in done.warnings)])))
 
+    def instructions(self, run: Run, folder: Path) -> Profiled:
+        run([str(self.program), "--att", "--output-directory", str(folder), "--"])
+        blocks, warnings = [], []
+        for file in sorted(folder.rglob("stats_*.csv")):
+            try:
+                blocks.append(_instructions(file))
+            except Unreadable as error:
+                warnings.append(str(error).replace(str(file), file.name))
+        if not blocks:
+            raise Unavailable(" ".join([_NO_THREAD_TRACE, *warnings[:1]]))
+        # Only one compute unit is traced, and a small launch may miss it.
+        lacking = [f"Dispatches without instructions: {len(warnings):,}. {warnings[0]}"] if warnings else []
+        return _profiled(blocks, "cycles", lacking, "-g")
+
     def _traces(self, run: Run, options: Sequence[str], kind: str) -> list[Trace]:
         """One for each process."""
         with tempfile.TemporaryDirectory(prefix="tuner-") as folder:
             run([str(self.program), *options, "--output-format", "csv", "--output-directory", folder, "--"])
             return [formats.read(file) for file in sorted(Path(folder).rglob(f"*{kind}.csv*"))]
+
+
+def _refusal(what: str, log: Path) -> Unavailable:
+    said = log.read_text("utf-8", "replace") if log.exists() else ""
+    faults = [line for line in said.splitlines() if line.startswith(("==ERROR==", "==WARNING=="))]
+    return Unavailable(_NO_PERMISSION if "ERR_NVGPUCTRPERM" in said else " ".join([what, *faults[:2]]))
+
+
+def _instructions(path: Path) -> pd.DataFrame:
+    if (rows := formats.read(path).instructions) is None:
+        raise Unreadable(f"{path} has no instructions.")
+    return rows
+
+
+def _profiled(blocks: Sequence[pd.DataFrame], unit: str, warnings: list[str], flag: str) -> Profiled:
+    rows = pd.concat(blocks, ignore_index=True)
+    rows = rows[(rows["executed"] > 0) | (rows["cost"] > 0)]
+    if not any(rows["source"].dropna()):
+        warnings = [*warnings, f"The instructions have no lines of source. Build the kernels with {flag} for those."]
+    return Profiled(rows.assign(name=rows["name"].map(demangled)), unit, warnings)
 
 
 def _counted(traces: Sequence[Trace], repeats: bool) -> Counted:

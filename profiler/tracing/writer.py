@@ -1,4 +1,4 @@
-"""Writes trace format 1, which profiler/formats/native.py reads."""
+"""Writes the files that native.py and native_instructions.py in profiler/formats read."""
 
 import csv
 import functools
@@ -11,12 +11,16 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TextIO
 
+import pandas as pd
+
 from profiler.formats.native import VERSION
+from profiler.trace import INSTRUCTION
 from profiler.tracing.dispatch import Counters, Dispatch, Launch
 
 # Rows repeat, so the fastest level already packs them well.
 _COMPRESSION = 1
 _FORMULA = ("=", "+", "-", "@")
+_TEXTS = ("name", "instruction", "source")
 
 
 @dataclass
@@ -42,6 +46,14 @@ def writing(path: Path, device: Mapping[str, object], counters: bool = False) ->
         yield (writer := Writer(text))
         end = {"dispatches": writer.dispatches, "dropped": writer.dropped, "warnings": writer.warnings}
         text.write(f"# end {json.dumps(end)}\n")
+
+
+def write_instructions(path: Path, rows: pd.DataFrame, unit: str) -> None:
+    # A predicate starts with @, which a spreadsheet would take for a formula.
+    texts = {name: rows[name].astype(object).replace(r"^(?=[-+=@])", " ", regex=True) for name in _TEXTS}
+    with gzip.open(path, "wt", _COMPRESSION, "utf-8", newline="") as text:
+        rows[INSTRUCTION].assign(**texts, unit=unit).to_csv(text, index=False, lineterminator="\n")
+        text.write(f"# end of {len(rows)} rows\n")
 
 
 @functools.lru_cache(maxsize=4096)

@@ -20,7 +20,7 @@ from profiler import Unavailable, formats
 from profiler.tracing.spool import Spool
 from profiler.tracing.tools import Ncu
 from tuner.build import tracer
-from tuner.commands import trace
+from tuner.commands import analyze, trace
 from tuner.support import paths
 from tuner.support.errors import InputError, TunerError
 from tuner.targets.backends.compiler import Compiler, host_compiler
@@ -41,6 +41,7 @@ EACH = [
     ("set", "memset", *[None] * 9, 3000),
 ]
 OUTPUT, TELEMETRY, COUNTERS = (Path(f"a trace.{end}") for end in ("csv.gz", "telemetry.csv", "counters.csv.gz"))
+INSTRUCTIONS = Path("a trace.instructions.csv.gz")
 
 
 @pytest.fixture(scope="module")
@@ -62,8 +63,8 @@ def program(installed, monkeypatch):
     return str(installed / "program")
 
 
-def record(*words, counters=False, own=True):
-    return trace.record(words, OUTPUT, None, None, counters=counters, own=own, quiet=False)
+def record(*words, counters=False, own=True, instructions=False):
+    return trace.record(words, OUTPUT, None, None, counters=counters, own=own, quiet=False, instructions=instructions)
 
 
 def rows(path=OUTPUT):
@@ -178,10 +179,12 @@ def test_counters_that_read_zero_give_the_cause_and_no_figure(program, rocprofv3
     assert "stable_std" in result["warnings"][-1]
 
 
-@pytest.mark.parametrize("path", [OUTPUT, TELEMETRY, COUNTERS], ids=str)
+@pytest.mark.parametrize("path", [OUTPUT, TELEMETRY, COUNTERS, INSTRUCTIONS], ids=str)
 def test_no_output_replaces_another_kind_of_file_and_the_command_does_not_run(program, tiny, path):
     for content in foreign.contents(tiny, gzip.compress(b"item,cost\n"), b"time_ns,unix_time,mine\n"):
-        foreign.assert_refused(path, content, "trace", "--counters", "-o", OUTPUT, "--", "touch", "ran")
+        foreign.assert_refused(
+            path, content, "trace", "--counters", "--instructions", "-o", OUTPUT, "--", "touch", "ran"
+        )
 
 
 def test_a_second_trace_replaces_the_first_and_deletes_nothing(program, rocprofv3):
@@ -197,7 +200,31 @@ def test_a_second_trace_replaces_the_first_and_deletes_nothing(program, rocprofv
     foreign.assert_refused(COUNTERS, counted, "trace", "-o", COUNTERS, "--", program, "each")
 
 
-def test_ncu_leaves_the_clocks_alone_and_a_refusal_names_the_permission():
+def test_a_thread_trace_becomes_a_finding_and_leaves_the_viewer_its_folder(cli, program, rocprofv3):
+    Path("a trace.viewer").mkdir()
+    result = cli("trace", "--own-tracer", "--instructions", "-o", OUTPUT, "--", program, "many=3")
+    assert f"Next: tuner analyze '{OUTPUT}' --instructions '{INSTRUCTIONS}'" in result.stdout
+    assert "Dispatches without instructions: 1." in result.stdout
+    assert (len(list(Path("a trace.viewer.2").rglob("code.json"))), list(Path("a trace.viewer").iterdir())) == (2, [])
+    found = analyze.analyze(OUTPUT, analyze.Known(instructions=INSTRUCTIONS))["bottlenecks"]
+    assert [(each["finding"], each["at_stake_ns"]) for each in found if each["kind"] == "stalls"] == [
+        ("It waits for barriers 75% of the time, most at a.cu:2.", 90_000)
+    ]
+
+
+def test_without_the_decoder_the_trace_stays_and_the_cause_is_named(program, rocprofv3, monkeypatch):
+    INSTRUCTIONS.write_bytes(gzip.compress(b"name,address,instruction,cost,unit\n"))
+    monkeypatch.setenv("DOUBLE_ZEROS", "1")
+    result = record(program, "each", instructions=True)
+    assert (result["dispatches"], result["instructions"], result["viewer"]) == (7, None, None)
+    assert "rocprof-trace-decoder" in result["warnings"][-2] and "from an earlier trace" in result["warnings"][-1]
+    assert set(Path().glob("*trace*")) == {OUTPUT, TELEMETRY, INSTRUCTIONS}
+
+
+@pytest.mark.parametrize(
+    ("method", "argument"), [(Ncu.count, False), (Ncu.instructions, Path())], ids=["counters", "instructions"]
+)
+def test_ncu_leaves_the_clocks_alone_and_a_refusal_names_the_permission(method, argument):
     def refuse(words):
         assert words[words.index("--clock-control") + 1] == "none"
         Path(words[-1]).write_text(
@@ -205,7 +232,7 @@ def test_ncu_leaves_the_clocks_alone_and_a_refusal_names_the_permission():
         )
 
     with pytest.raises(Unavailable, match="only administrators"):
-        Ncu(Path("ncu")).count(refuse, repeats=False)
+        method(Ncu(Path("ncu")), refuse, argument)
 
 
 def test_the_cuda_tracer_builds_and_exports_what_the_driver_calls(cuda_toolchain):

@@ -12,6 +12,17 @@ folder.mkdir()
 (log := folder / "launches").touch()
 status = subprocess.run(command, env={**os.environ, "DOUBLE_LAUNCHES": str(log)}).returncode
 
+if options[0] == "--att":
+    # As without the decoder, or with a last launch that misses the traced compute unit.
+    names = dict.fromkeys(line.split()[0] for line in log.read_text().splitlines() if "DOUBLE_ZEROS" not in os.environ)
+    for number, name in enumerate([*names, None] if names else []):
+        (viewer := folder / f"ui_output_agent_1_dispatch_{number}").mkdir()
+        (viewer / "code.json").write_text("{}")
+        code = f'1,8,"; {name}",0,0,0,0,""\n1,8,"v_nop",4,40,0,0,"a.cu:1"\n1,12,"s_barrier",4,160,150,0,"a.cu:2"\n'
+        header = "CodeObj,Vaddr,Instruction,Hitcount,Latency,Stall,Idle,Source\n"
+        (folder / f"stats_{viewer.name}.csv").write_text(header + code * bool(name))
+    sys.exit(status)
+
 counters = options[1 : options.index("--output-format")] if options[0] == "--pmc" else []
 titles = ["Dispatch_Id", "Agent_Id", "Queue_Id", "Kernel_Name", "Grid_Size", "Workgroup_Size"]
 titles += ["Start_Timestamp", "End_Timestamp", *["Counter_Name", "Counter_Value"] * bool(counters)]

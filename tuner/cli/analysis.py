@@ -26,12 +26,15 @@ def analyze(
     compute_units: Annotated[int | None, typer.Option(min=1, help="The device's. Default: the trace's.")] = None,
     bandwidth: Annotated[float | None, typer.Option(help="The memory's limit in GB/s. Default: the trace's.")] = None,
     model: Annotated[str | None, typer.Option(help=f"The model that ran, for its shapes. {MODEL}")] = None,
+    instructions: Annotated[
+        Path | None, typer.Option(help="From `tuner trace --instructions`, ncu's source page or `rocprofv3 --att`.")
+    ] = None,
     html: Html = None,
     perfetto: Annotated[Path | None, typer.Option(help="Also write a timeline, as .json or .json.gz.")] = None,
     as_json: Json = False,
 ) -> None:
     """Show where a trace's time goes, and what limits it."""
-    known = analyzing.Known(arch, compute_units, bandwidth, model)
+    known = analyzing.Known(arch, compute_units, bandwidth, model, instructions)
     show(analyzing.analyze(file, known, html, perfetto), as_json, profiles.analysis)
 
 

@@ -4,7 +4,7 @@ import gzip
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -31,15 +31,16 @@ class Known:
     compute_units: int | None = None
     gigabytes_per_second: float | None = None
     model: str | None = None
+    instructions: Path | None = None
 
 
 def analyze(file: Path, known: Known, page: Path | None = None, events: Path | None = None) -> dict[str, Any]:
-    _check_outputs([file], [(page, kinds.ANALYSIS_PAGE), (events, _EVENTS)])
+    _check_outputs([file, known.instructions or file], [(page, kinds.ANALYSIS_PAGE), (events, _EVENTS)])
     if known.arch:
         spaces.select(known.arch)
     weights = _weights(resolve.resolve(known.model)) if known.model else None
     with _profiler_errors():
-        trace = _trace(file)
+        trace = _with_instructions(_trace(file), known.instructions)
     rows = timeline.attributed(trace)
     if events and "busy_ns" not in rows:
         raise InputError(f"{file} has no timeline, which --perfetto needs. `tuner trace` records one.")
@@ -90,6 +91,15 @@ def _trace(path: Path) -> Trace:
                 f"{path} holds no kernels: it is {program.name}'s results, two of which `tuner compare` takes."
             ) from None
         raise
+
+
+def _with_instructions(trace: Trace, path: Path | None) -> Trace:
+    if not path:
+        return trace
+    if (own := formats.read(path)).instructions is None:
+        raise InputError(f"{path} has no instructions. `tuner trace --instructions` records them.")
+    device = {**trace.device, "cost_unit": own.device["cost_unit"]}
+    return replace(trace, instructions=own.instructions, device=device, warnings=trace.warnings + own.warnings)
 
 
 def _as_trace(path: Path) -> str:

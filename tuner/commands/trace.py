@@ -1,6 +1,7 @@
-"""`tuner trace`: any command's dispatches, with telemetry beside them, and counters from a second run."""
+"""`tuner trace`: any command's dispatches and telemetry, and counters or instructions from further runs."""
 
 import contextlib
+import itertools
 import os
 import shutil
 import signal
@@ -16,12 +17,13 @@ from profiler import Unavailable
 from profiler.files import Unreadable
 from profiler.tracing.native import Tracer
 from profiler.tracing.spool import Spool
-from profiler.tracing.writer import Writer, writing
+from profiler.tracing.tools import CounterTool, Run
+from profiler.tracing.writer import Writer, write_instructions, writing
 from tuner.build import tracer
 from tuner.measure import instruments
 from tuner.support import process, progress
 from tuner.support.errors import InputError, TunerError
-from tuner.support.output import Kind
+from tuner.support.output import Kind, scratch_folder
 from tuner.targets import hardware
 from tuner.targets.backends.interface import Device, Instruments
 from tuner.targets.backends.registry import by_preference
@@ -30,6 +32,7 @@ _SUFFIX = ".csv.gz"
 _POLL_SECONDS = 0.25
 _TRACE = Kind.beginning("a trace from `tuner trace`", rb'# tuner-trace \d+ (?![^\n]*"sampled": true)')
 _COUNTERS = Kind.beginning("a file of counters from `tuner trace`", rb'# tuner-trace \d+ [^\n]*"sampled": true')
+_INSTRUCTIONS = Kind.beginning("a file of instructions from `tuner trace`", rb"name,address,instruction,[\w,]*,unit\n")
 _TELEMETRY = Kind.beginning("the telemetry of a trace", rb"time_ns,unix_time,[\w,]*,disturbance\r?\n")
 
 
@@ -66,7 +69,15 @@ class _Command:
 
 
 def record(
-    words: Sequence[str], output: Path, arch: str | None, index: int | None, *, counters: bool, own: bool, quiet: bool
+    words: Sequence[str],
+    output: Path,
+    arch: str | None,
+    index: int | None,
+    *,
+    counters: bool,
+    own: bool,
+    quiet: bool,
+    instructions: bool = False,
 ) -> dict[str, Any]:
     """With `own`, the vendor's tracer is passed over. With `quiet`, the command's output goes to stderr."""
     if not shutil.which(words[0]):
@@ -75,10 +86,13 @@ def record(
         raise InputError(f"-o takes a file whose name ends in {_SUFFIX}, in a folder that exists; {output} is not one.")
     stem = output.name.removesuffix(_SUFFIX)
     telemetry, counted = output.with_name(f"{stem}.telemetry.csv"), output.with_name(f"{stem}.counters{_SUFFIX}")
+    profiled = output.with_name(f"{stem}.instructions{_SUFFIX}")
     _TRACE.check(output)
     _TELEMETRY.check(telemetry)
     if counters:
         _COUNTERS.check(counted)
+    if instructions:
+        _INSTRUCTIONS.check(profiled)
     device, backend = _device(arch, index)
     command, notes = _Command(words, quiet), list[str]()
     vendor, monitor = None if own else backend.vendor_tracer(), instruments.monitor(device, notes)
@@ -104,13 +118,17 @@ def record(
             raise TunerError(" ".join([f"Nothing was traced: {words[0]} {ending}.", *hints]))
         _TELEMETRY.write(telemetry, samples.read_bytes())
 
-    status, has_counters = 0 if command.interrupted else command.status, False
+    status, has_counters, viewer = 0 if command.interrupted else command.status, False, None
     if counters:
         with instruments.optional("No counters", notes):
             notes += _count(command, backend, device, counted)
             has_counters = True
-    if not has_counters and _COUNTERS.recognises(counted):
-        notes.append(f"{counted} is from an earlier trace.")
+    if instructions:
+        with instruments.optional("No instructions", notes):
+            viewer = _profile(command, backend, profiled, output.with_name(f"{stem}.viewer"), notes)
+    for kind, path, is_new in ((_COUNTERS, counted, has_counters), (_INSTRUCTIONS, profiled, bool(viewer))):
+        if not is_new and kind.recognises(path):
+            notes.append(f"{path} is from an earlier trace.")
     return {
         "trace": str(output),
         "tracer": "rocprofv3" if vendor else "tuner",
@@ -119,6 +137,8 @@ def record(
         "dropped": trace.dropped,
         "telemetry": str(telemetry),
         "counters": str(counted) if has_counters else None,
+        "instructions": str(profiled) if viewer else None,
+        "viewer": str(viewer) if viewer else None,
         "command_status": status,
         "warnings": [*trace.warnings, *notes],
     }
@@ -153,12 +173,30 @@ def _stream(command: _Command, built: Tracer, spool: Spool, trace: Writer) -> No
         trace.warnings.append("A process did not end in the normal way, so its last dispatches may be missing.")
 
 
-def _count(command: _Command, backend: Instruments, device: Device, path: Path) -> list[str]:
+def _again(command: _Command, backend: Instruments, purpose: str) -> tuple[CounterTool, Run]:
     if command.interrupted or command.status:
-        raise Unavailable("They need a second run, and the first did not end well by itself.")
+        raise Unavailable("They need another run, and the last did not end well by itself.")
     tool = backend.counter_tool()
-    progress.say("Running the command again for counters. It is much slower now, so disregard its own timings.")
-    counted = tool.count(lambda ahead: command.run([*ahead, *command.words], backend.direct_launches), repeats=False)
+    progress.say(f"Running the command again for {purpose}. It is much slower now, so disregard its own timings.")
+    return tool, lambda ahead: command.run([*ahead, *command.words], backend.direct_launches)
+
+
+def _profile(command: _Command, backend: Instruments, path: Path, folder: Path, notes: list[str]) -> Path:
+    """Gives the viewer's folder. An earlier one may hold the user's own files, so it stays."""
+    tool, run = _again(command, backend, "instructions")
+    with scratch_folder(path.parent) as scratch:
+        (draft := scratch / folder.name).mkdir()
+        profiled = tool.instructions(run, draft.resolve())
+        with _INSTRUCTIONS.replacing(path) as file:
+            write_instructions(file, profiled.rows, profiled.unit)
+        notes += profiled.warnings
+        names = itertools.chain([folder], (Path(f"{folder}.{number}") for number in itertools.count(2)))
+        return draft.rename(next(name for name in names if not os.path.lexists(name)))
+
+
+def _count(command: _Command, backend: Instruments, device: Device, path: Path) -> list[str]:
+    tool, run = _again(command, backend, "counters")
+    counted = tool.count(run, repeats=False)
     with _COUNTERS.replacing(path) as draft, writing(draft, _head(device), counters=True) as file:
         file.add(counted.dispatches)
         file.warnings += counted.warnings

@@ -79,6 +79,8 @@ def _launches(launches: list[Json]) -> None:
 def _hot_spots(kernel: Json) -> None:
     unit = kernel["unit"]
     line(f"{_cut(kernel['kernel'], 2 * _NAME_WIDTH)}: {kernel['cost']:,} {unit}, {kernel['stall']:,} of them stalled.")
+    causes = [[c["name"], _cut(c["most_at"]), f.percent(c["share"], 1), f.count(c["stall"])] for c in kernel["causes"]]
+    _filled(["Waits for", "Most at"], ["Share", unit.capitalize()], causes)
     for title, field in (("Class", "classes"), ("Line", "lines"), ("Instruction", "instructions")):
         rows = [
             [
