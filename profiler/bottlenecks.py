@@ -90,7 +90,7 @@ def _of_phase(phase: str, used: pd.DataFrame, rates: Sequence[Json], tune: str |
 def _stalls(
     phase: str, used: pd.DataFrame, rates: Sequence[Json], spots: Sequence[Json], counted: Json, tune: str | None
 ) -> Iterator[Stalls]:
-    identities = used["kernel"].map(kernels.identity) if spots else None
+    identities = used["kernel"].map(kernels.identity)
     for spot in spots:
         part = used[identities == kernels.identity(spot["kernel"])]
         if len(part) and spot["cost"] >= _ENOUGH_SAMPLES:

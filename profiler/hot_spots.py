@@ -76,7 +76,7 @@ def _causes(stalled: pd.DataFrame, whole: int) -> list[Json]:
     places = stalled["source"].mask(stalled["source"] == "", stalled["instruction"])
     sums = stalled["stall"].groupby([stalled["cause"], places]).sum()
     return [
-        {"name": cause, "stall": int(stall), "share": int(stall) / whole, "most_at": _plain(sums[cause].idxmax())}
+        {"name": cause, "stall": int(stall), "share": int(stall) / whole, "most_at": _plain(sums[str(cause)].idxmax())}
         for cause, stall in sums.groupby(level=0).sum().nlargest(LISTED).items()
     ]
 

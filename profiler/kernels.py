@@ -51,6 +51,7 @@ def short(name: str) -> str:
     return plain
 
 
+@cache
 def identity(name: str) -> str:
     """For finding one tool's kernel in another's file. ncu may leave out namespaces, and print `1` for `true`."""
     return re.sub(r"\w+::|\s", "", re.sub(r"\bfalse\b", "0", re.sub(r"\btrue\b", "1", short(name))))

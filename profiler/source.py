@@ -35,6 +35,8 @@ class Log(Source):
     rest: Text
     begun: list[str]
     """The lines up to the one that told the format."""
+    unfinished: int | None = field(default=None, init=False)
+    """Once all lines have been read, the number of the last if it has text and no line end."""
 
     def lines(self, padding: str | None = None) -> Iterator[tuple[int, str]]:
         """All, with their numbers, and without dressing or `padding`, by default any white space, at their ends."""
@@ -42,6 +44,7 @@ class Log(Source):
         for number, line in enumerate(every, 1):
             if len(line) == MAX_LINE:
                 raise self.fault(number, f"it has more than {MAX_LINE:,} characters, which is the limit")
+            self.unfinished = number if not line.endswith("\n") and line.strip(" `") else None
             yield number, DRESSING.sub("", line).strip(padding)
 
     def whole(self) -> str:

@@ -26,7 +26,7 @@ def read(table: Table) -> Iterator[pd.DataFrame]:
         raise Unreadable(f"{table.path} was recorded with {int(end[1]):,} rows, and now has {count:,}.")
     if count:
         rows = pd.concat(blocks)
-        rows[list(text)] = rows[list(text)].apply(lambda column: column.str.strip())
+        rows[list(text)] = rows[list(text)].map(lambda cell: " ".join(cell.split()), na_action="ignore")
         table.device["cost_unit"] = rows["unit"].iloc[0].lower()
         table.instructions.append(rows[INSTRUCTION])
         yield pd.DataFrame({"name": rows["name"].unique()})

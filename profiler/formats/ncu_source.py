@@ -71,6 +71,8 @@ def _instructions(log: Log) -> Iterator[tuple[int, dict[str, str]]]:
     name, file, source, header, bare = UNNAMED, "", "", None, None
     for number, line, row in _rows(log):
         first = key(row[0]) if len(row) > 1 else ""
+        if log.unfinished and header and line.startswith('"') and len(row) < header.width:
+            raise log.fault(number, "this row is cut short")
         if first in ("kernelname", "functionname"):
             name = row[1]
         elif first == "filepath":

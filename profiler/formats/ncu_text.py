@@ -31,6 +31,8 @@ def read(log: Log) -> Iterator[pd.DataFrame]:
     *earlier, last = metrics.values()
     if last < min(earlier, default=1):
         raise log.fault(number, "the file is cut short, or its last kernel has no duration or other known metric")
-    if line.strip("- "):
+    if log.unfinished:
+        raise log.fault(number, "the file is cut short in this line. If the line is whole, end it with a line break")
+    if line.strip("-` "):
         log.warnings.append("The empty line that ends ncu's output is missing, so the file may be cut short.")
     return ncu.dispatches([pd.DataFrame.from_dict(rows, orient="index")], log)

@@ -141,7 +141,11 @@ def test_a_source_page_of_instructions_alone_has_no_lines():
     assert (costs(kernel["classes"]), kernel["lines"]) == ({"barrier": (9, 7)}, [])
 
 
-@pytest.mark.parametrize("content", [ATT[:-20], NCU[:-3], NCU[: NCU.index("y[i]")]], ids=["att", "row", "line"])
+@pytest.mark.parametrize(
+    "content",
+    [ATT[:-20], NCU[:-3], NCU[: NCU.index("y[i]")], NCU[: NCU.index("0x7f30")]],
+    ids=["att", "row", "line", "ahead of the address"],
+)
 def test_a_cut_file_is_an_error(content):
     with pytest.raises(InputError, match="cut short"):
         spots(content)

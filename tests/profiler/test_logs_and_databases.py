@@ -113,6 +113,8 @@ def test_every_format_gives_the_same_totals_however_it_was_saved(producer, resav
         ("nsys text summary", "00          1   1,5"),
         ("ncu raw", '0"\n'),
         ("ncu text", "  gpu__time_duration.sum                  ns"),
+        ("ncu text", ",000"),
+        ("ncu text", "(128, 1, 1)"),
         ("Vulkan perf logger", "MUL_MAT_ADD"),
         ("Vulkan perf logger", "5 us.\n"),
         ("test-backend-ops", "0.00 us/run"),
