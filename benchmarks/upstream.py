@@ -10,10 +10,9 @@ import statistics
 import sys
 from pathlib import Path
 
-from end_to_end import in_turn, ratio_text
+from end_to_end import CASES, in_turn, ratio_text
 
 from tuner.commands.upstream.speeds import RESOLUTION
-from tuner.llamacpp.model import standins
 
 BY_HAND = 1.15
 
@@ -22,7 +21,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("before", type=Path)
     parser.add_argument("after", type=Path)
-    parser.add_argument("stand_ins", nargs="*", default=[name for name, s in standins.STAND_INS.items() if not s.toy])
+    parser.add_argument("stand_ins", nargs="*", default=list(dict.fromkeys(case.stand_in for case in CASES.values())))
     parser.add_argument("--flags", default="-p 0 -n 128", help="for llama-bench")
     parser.add_argument("--rounds", type=int, default=3)
     options = parser.parse_args()

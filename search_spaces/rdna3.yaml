@@ -65,3 +65,6 @@ solvers:
       - {warps_k: 8, warps_m: 1, tile_columns: 16, stages: 2, round_steps: 2, blocks_per_cu: 2, bulk: 0, early_launch: 0}
       - {warps_k: 4, warps_m: 1, tile_columns: 16, stages: 2, round_steps: 2, blocks_per_cu: 2, bulk: 0, early_launch: 0}
       - {warps_k: 2, warps_m: 2, tile_columns: 16, stages: 2, round_steps: 2, blocks_per_cu: 2, bulk: 0, early_launch: 0}
+      # For weights that are floats.
+      - {warps_k: 2, warps_m: 1, tile_columns: 8, stages: 2, round_steps: 2, blocks_per_cu: 2, bulk: 0, early_launch: 0}
+      - {warps_k: 2, warps_m: 1, tile_columns: 16, stages: 2, round_steps: 2, blocks_per_cu: 2, bulk: 0, early_launch: 0}

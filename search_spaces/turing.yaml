@@ -50,7 +50,7 @@ solvers:
       early_launch: [0]
     constraints:
       # The columns fit in the registers.
-      - 4 <= warps_k * warps_m * blocks_per_cu and (warps_k * warps_m * blocks_per_cu + 3) // 4 * (4 * tile_columns + 52) <= 512
+      - 3 <= warps_k * warps_m * blocks_per_cu and (warps_k * warps_m * blocks_per_cu + 3) // 4 * (4 * tile_columns + 52) <= 512
       # Nearly every warp has a unit of k, and warps share out rows only where k is short.
       - 4 * warps_k * ((units + warps_k - 1) // warps_k) <= 5 * units + 3 and (warps_m == 1 or warps_k >= units)
       # An expert's share varies, so its tiles may be wider.
@@ -70,6 +70,9 @@ solvers:
       - {warps_k: 2, warps_m: 4, tile_columns: 16, stages: 2, round_steps: 2, blocks_per_cu: 1, bulk: 0, early_launch: 0}
       - {warps_k: 8, warps_m: 1, tile_columns: 32, stages: 2, round_steps: 1, blocks_per_cu: 1, bulk: 0, early_launch: 0}
       - {warps_k: 4, warps_m: 1, tile_columns: 32, stages: 2, round_steps: 2, blocks_per_cu: 1, bulk: 0, early_launch: 0}
+      # For weights that are floats.
+      - {warps_k: 3, warps_m: 1, tile_columns: 8, stages: 2, round_steps: 2, blocks_per_cu: 1, bulk: 0, early_launch: 0}
+      - {warps_k: 3, warps_m: 1, tile_columns: 16, stages: 2, round_steps: 2, blocks_per_cu: 1, bulk: 0, early_launch: 0}
   mmq:
     # Few: each takes as long to compile as dozens of mmvq's, and upstream's own values were tuned on NVIDIA cards.
     trials: 4

@@ -4,7 +4,13 @@ from functools import cache
 
 from tuner.llamacpp.model import estimate, resolve
 
-MODELS = "synth:tiny", "synth:tiny-moe", "synth:llama3-8b-q4_k_m", "synth:qwen3.6-35b-a3b-q4_k_m", "synth:gpt-oss-20b-mxfp4"
+MODELS = (
+    "synth:tiny",
+    "synth:tiny-moe",
+    "synth:llama3-8b-q4_k_m",
+    "synth:qwen3.6-35b-a3b-q4_k_m",
+    "synth:gpt-oss-20b-mxfp4",
+)
 
 
 @cache

@@ -2,6 +2,8 @@
 
 import dataclasses
 import os
+import shutil
+import sys
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -9,6 +11,9 @@ import faulty
 import pytest
 import yaml
 
+from tuner.core.records import Outcome
+from tuner.measure.worker.bench import Bench
+from tuner.measure.worker.supervisor import Worker
 from tuner.session import start
 from tuner.session.options import Options
 from tuner.session.session import MeasuredModel, Session
@@ -90,3 +95,32 @@ def only(run, problem_filter):
 
 def trial(session, problem, kernel):
     return session.trials.run(problem, kernel, session.builder.build([kernel])[kernel])
+
+
+def faults(session, problems, configs):
+    pairs = [(problem, solver.kernel(problem, values)) for problem in problems for solver, values in configs]
+    found = []
+    for (problem, _), kernel in zip(pairs, session.builder.loadables([kernel for _, kernel in pairs]), strict=True):
+        verdict = session.runner.guarded(lambda p=problem, k=kernel: session.worker.call(120, Bench.verify_alone, p, k))
+        if verdict.outcome != Outcome.OK:
+            found.append(f"{problem}, {kernel.name}: {verdict.detail}")
+    print(*found, sep="\n")
+    return "\n".join(found)
+
+
+def sanitized(session, folder, pairs):
+    """The sanitizer's report on kernels that run on buffers of exactly their tensors' sizes."""
+    sanitizer = shutil.which("compute-sanitizer") or pytest.skip("compute-sanitizer is not installed")
+    log = folder / "sanitizer.log"
+    launcher = (sanitizer, "--log-file", str(log), "--padding", "256", "--report-api-errors", "no", sys.executable)
+    with Worker(dataclasses.replace(session.worker.setup, python=launcher)) as worker:
+        verdicts = [
+            session.runner.guarded(lambda p=p, k=k: worker.call(300, Bench.verify_alone, p, k, 0)) for p, k in pairs
+        ]
+        worker.finish()
+    return {verdict.outcome for verdict in verdicts}, log.read_text()
+
+
+def assert_sanitized(session, folder, pairs):
+    outcomes, report = sanitized(session, folder, pairs)
+    assert (outcomes, "ERROR SUMMARY: 0 errors" in report) == ({Outcome.OK}, True), report

@@ -53,7 +53,7 @@ public:
 #ifdef CP_ASYNC_AVAILABLE
                     copy(to + at, from + at);
 #else
-                    held[i] = *reinterpret_cast<const uint4 *>(from + at);
+                    held[i] = by_words(*reinterpret_cast<const uint4 *>(from + at));
 #endif
                 }
             }
@@ -70,7 +70,7 @@ public:
 #    pragma unroll
         for (int i = 0; i < chunks; ++i) {
             if (const int at = 16 * lanes * i; first_byte() + at < row_stride) {
-                *reinterpret_cast<uint4 *>(place(step) + at) = held[i];
+                *reinterpret_cast<uint4 *>(place(step) + at) = by_words(held[i]);
             }
         }
 #endif
@@ -114,6 +114,9 @@ private:
         }
     }
 #else
+    // If it is copied whole, clang keeps it in memory.
+    static __device__ __forceinline__ uint4 by_words(const uint4 & four) { return make_uint4(four.x, four.y, four.z, four.w); }
+
     uint4 held[chunks] = {};
 #endif
 

@@ -32,7 +32,7 @@ def test_a_mixture_tunes_generation_and_a_prompt(cli, tmp_path):
     }
     assert (result["trials"]["wrong"], result["trials"]["failed"], result["withdrawn"]) == (0, 0, [])
     prompts = [p for p in result["accepted"] if (p["op"], p["batch"]) == ("mul_mat", 64)]
-    assert {p["batch_min"] for p in prompts} == {Matmul("q4_K", 64, 256).at(64).probes()[-1]}
+    assert {p["batch_min"] for p in prompts} == {Matmul("q4_K", 64, 256).at(64).probes(1)[-1]}
     assert {tuple(entry["solver"] for entry in p["ranking"]) for p in prompts} == {("rows", "stock")}
     assert result["end_to_end"]["pp64"]["ci"][0] > 1
 
@@ -43,13 +43,14 @@ def test_a_config_that_is_wrong_inside_its_range_is_rejected(tmp_path):
         kernel = faulty.CPU.kernel(problem, (("fault", faulty.CPU_FAULTS.index("wrong_at_odd_batches")),))
         trial = sessions.trial(run.session, problem, kernel)
         assert trial.result.outcome == Outcome.OK
-        verdict = size_range.widest(run.session.runner, Finalist(trial, *run.session.builder.loadables([kernel])))
+        verdict = size_range.widest(run.session.runner, Finalist(trial, *run.session.builder.loadables([kernel])), 1)
         assert (verdict.outcome, verdict.detail[:16]) == (Outcome.WRONG, "at a batch of 63")
 
 
 def test_ranges_are_probed_at_odd_and_at_round_sizes():
-    assert Matmul("q4_K", 64, 256).at(512).probes() == [511, 449, 384, 321, 256, 193, 128, 65]
-    assert Matmul("q4_K", 64, 256).at(8).probes() == []
+    assert Matmul("q4_K", 64, 256).at(512).probes(256) == [511, 449, 384, 321, 257]
+    assert Matmul("q4_K", 64, 256).at(64).probes(1) == [63, 57, 48, 41, 32, 25, 17, *range(16, 1, -1)]
+    assert Matmul("q4_K", 64, 256).at(8).probes(4) == [7, 6, 5]
 
 
 def test_a_record_replaces_the_one_tuned_at_the_same_size_and_no_other(tmp_path):

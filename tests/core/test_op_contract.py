@@ -53,7 +53,7 @@ def test_a_range_changes_nothing_but_the_sizes(problems):
 
 def test_probes_go_down_from_the_size_that_was_tuned(problems):
     for problem in problems:
-        sizes = [problem.sizes[-1], *problem.probes(), 0]
+        sizes = [problem.sizes[-1], *problem.probes(1), 0]
         assert sizes == sorted(set(sizes), reverse=True)
 
 

@@ -8,12 +8,13 @@ from typer.testing import CliRunner
 
 from tuner.cli import shared
 from tuner.llamacpp import placement
+from tuner.llamacpp.batches import Batches
 from tuner.support.errors import InputError
 
 TAKEN = {
     **{"-ngl": "7", "-ot": "a=CPU", "-ncmoe": "2", "-cmoe": None, "-c": "64", "-b": "64", "-ub": "64", "-fa": "off"},
     **{"-ctk": "q8_0", "-ctv": "q8_0", "-nkvo": None, "-nr": None, "-t": "3", "-fit": "off", "-fitt": "64"},
-    **{"-ncffn": "2", "-kvo": None, "--repack": None, "-fitc": "64"},
+    **{"-ncffn": "2", "-kvo": None, "--repack": None, "-fitc": "64", "-np": "4"},
 }
 
 
@@ -64,7 +65,7 @@ def test_flags_are_passed_on_as_llama_cpp_takes_them():
 
 def test_a_comma_between_thousands_is_not_two_batch_sizes():
     with pytest.raises(InputError, match="1,024 may be one number or two"):
-        placement.batch_sizes("1,024", placement.parse([], 1024))
+        Batches.of("1,024", placement.parse([], 1024))
 
 
 def given(*arguments):

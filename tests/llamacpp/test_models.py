@@ -75,12 +75,12 @@ def test_the_plan_has_prompt_and_expert_problems_with_their_solvers(cli):
         if (p["type"], p["k"]) == ("q4_K", 768) or p["rows"] == 4096
     }
     assert solvers == {
-        ("mul_mat", 1): {"mmvq"},
-        ("mul_mat", 4): {"mmvq", "mmq", "family"},
+        ("mul_mat", 1): {"mmvq", "mma"},
+        ("mul_mat", 4): {"mmvq", "mma", "mmq", "family"},
         ("mul_mat", 512): {"mmq", "blas"},
-        ("mul_mat_id", 1): {"mmvq"},
-        ("mul_mat_id", 4): {"mmvq", "mmq", "family"},
-        ("mul_mat_id", 512): {"mmq"},
+        ("mul_mat_id", 1): {"mmvq", "mma"},
+        ("mul_mat_id", 4): {"mmvq", "mma", "mmq", "family"},
+        ("mul_mat_id", 512): {"mma", "mmq"},
     }
     assert {(p["experts"], p["experts_used"]) for p in plan["problems"]} == {(0, 0), (128, 8)}
 

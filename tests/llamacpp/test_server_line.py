@@ -1,5 +1,6 @@
 """Server lines of the kinds that people post, against the default llama.cpp's own flags."""
 
+import dataclasses
 import json
 import re
 import shlex
@@ -7,11 +8,13 @@ import shlex
 import pytest
 
 from tuner.llamacpp import placement, server_line
+from tuner.llamacpp.batches import Batches, floor
 from tuner.llamacpp.model import hub
 from tuner.llamacpp.source import arguments
 from tuner.session import serving
 from tuner.session.options import Options
 from tuner.support.errors import InputError
+from tuner.targets.backends.cuda import CUDA
 
 
 @pytest.fixture(scope="module")
@@ -39,26 +42,48 @@ def test_every_declared_flag_is_read_with_its_count_of_values(tree, known):
     assert {name: known[name].values for name in counts} == counts
 
 
-@pytest.mark.parametrize(
-    ("text", "model", "flags", "several"),
-    [
-        ("llama-server -m a.gguf --host 127.0.0.1 --port 8080 -c 8192 -ngl 99", "a.gguf", "-c 8192 -ngl 99", ""),
-        ("./build/bin/llama-server -hf o/r-GGUF:UD-Q4_K_XL --jinja -fa on", "hf:o/r-GGUF:UD-Q4_K_XL", "-fa on", ""),
-        (r"'C:\llama\llama-server.exe' --model 'D:\my models\a.gguf' -fa -np 1", r"D:\my models\a.gguf", "-fa", ""),
-        ("-hf o/r -c 0 -ub 2048 -b 2048 --n-cpu-moe 12", "hf:o/r", "-c 0 -ub 2048 -b 2048 --n-cpu-moe 12", ""),
-        ("-m a.gguf -md d.gguf --spec-draft-n-max 8 -ngld 99 -sm none", "a.gguf", "", "-md --spec-draft-n-max -ngld"),
-        ("-m a.gguf -np 4 -cb -kvu -ctk q8_0 -ctv q8_0 --metrics", "a.gguf", "-ctk q8_0 -ctv q8_0", "-np"),
-        ("-m a.gguf --temp 0.6 --top-k 20 --min-p 0 --seed -1 -n -1 -ncffn 8", "a.gguf", "-ncffn 8", ""),
-        ("""-m a.gguf --chat-template-kwargs '{"a": "b=c"}' -ot exps=CPU""", "a.gguf", "-ot exps=CPU", ""),
-        ("--hf-repo o/r --hf-file x/a.gguf --alias -t -tb 16 -t 8 --no-webui", "hf:o/r/x/a.gguf", "-t 8", ""),
-        ("--model=a.gguf --mmproj p.gguf --ctx_size=64 --port=1 --parallel 2", "a.gguf", "--ctx_size=64", "--parallel"),
-    ],
-)
-def test_a_line_gives_its_model_and_placement(read, text, model, flags, several):
-    line = read(text)
-    assert (line.model, line.flags, line.slots + line.speculation) == (model, flags.split(), several.split())
-    assert line.draft == ("-md" in text)
-    placement.parse(line.flags)
+# Each with its model, its placement and the batch sizes of most of its steps.
+LINES = [
+    ("llama-server -m a.gguf --host 127.0.0.1 --port 8080 -c 8192 -ngl 99", "a.gguf", "-c 8192 -ngl 99", [1, 512]),
+    ("./build/bin/llama-server -hf o/r-GGUF:UD-Q4_K_XL --jinja -fa on", "hf:o/r-GGUF:UD-Q4_K_XL", "-fa on", [1, 512]),
+    (r"'C:\llama\llama-server.exe' --model 'D:\my ai\a.gguf' -fa -np 1", r"D:\my ai\a.gguf", "-fa -np 1", [1, 512]),
+    ("-hf o/r -c 0 -ub 2048 -b 2048 --n-cpu-moe 12", "hf:o/r", "-c 0 -ub 2048 -b 2048 --n-cpu-moe 12", [1, 2048]),
+    ("-m a.gguf -md d.gguf --spec-draft-n-max 8 -ngld 99 -sm none", "a.gguf", "", [1, 9, 512]),
+    ("-m a.gguf -np 4 -cb -kvu -ctk q8_0 -ctv q8_0 --metrics", "a.gguf", "-np 4 -ctk q8_0 -ctv q8_0", [1, 4, 512]),
+    ("-m a.gguf --temp 0.6 --top-k 20 --min-p 0 --seed -1 -n -1 -ncffn 8", "a.gguf", "-ncffn 8", [1, 512]),
+    ("""-m a.gguf --chat-template-kwargs '{"a": "b=c"}' -ot exps=CPU""", "a.gguf", "-ot exps=CPU", [1, 512]),
+    ("--hf-repo o/r --hf-file x/a.gguf --alias -t -tb 16 -t 8 --no-webui", "hf:o/r/x/a.gguf", "-t 8", [1, 512]),
+    ("--model=a.gguf --mmproj p.gguf --ctx_size=64 --parallel 2", "a.gguf", "--ctx_size=64 --parallel 2", [1, 2, 64]),
+    ("-hf o/r:Q4_K_M --spec-type draft-mtp --spec-draft-n-max 2 -np 4", "hf:o/r:Q4_K_M", "-np 4", [1, 3, 12, 512]),
+    ("-m a.gguf --spec-type ngram-mod -np -1", "a.gguf", "-np -1", [1, 512]),
+]
+
+
+@pytest.mark.parametrize(("text", "model", "flags", "batches"), LINES)
+def test_a_line_gives_its_model_placement_and_batches(text, model, flags, batches):
+    main, draft = serving.followed(Options(llama_flags=shlex.split(text)))
+    assert (main.model, main.llama_flags, batches_of(main)) == (model, flags.split(), batches)
+    assert (draft and draft.model) == ("d.gguf" if "-md" in text else None)
+
+
+def batches_of(options):
+    placed = dataclasses.replace(placement.parse(options.llama_flags), drafted=options.drafted)
+    return Batches.of(options.batches, placed).main
+
+
+def test_a_draft_model_has_its_own_placement_and_the_servers_slots():
+    line = "-m a.gguf -ngl 20 -ctk q8_0 -np 4 -ub 256 -hfd o/small:Q8_0 -ngld 99 -ctvd q4_0"
+    main, draft = serving.followed(Options(llama_flags=line.split()))
+    placed = placement.parse(draft.llama_flags)
+    assert (draft.model, placed.gpu_layers, placed.cache_k, placed.cache_v) == ("hf:o/small:Q8_0", 99, "f16", "q4_0")
+    assert (batches_of(main), batches_of(draft)) == ([1, 4, 16, 256], [1, 4, 256])
+
+
+def test_every_size_up_to_the_largest_lies_in_the_range_of_one_that_is_tuned():
+    tuned = Batches.of(None, dataclasses.replace(placement.parse(["-np", "3"]), drafted=4)).covering(CUDA.rungs)
+    reached = {size for batch in tuned for size in range(floor(batch, tuned) + 1, batch + 1)}
+    assert (tuned[:6], {1, *reached}) == ([1, 2, 4, 5, 8, 15], set(range(1, 513)))
+    assert Batches.of("1,512", placement.parse([])).covering(CUDA.rungs) == [1, 512]
 
 
 @pytest.mark.parametrize(
@@ -104,12 +129,15 @@ def test_a_line_never_tunes_another_model_than_it_means(monkeypatch):
     assert [serving.followed(Options(model=given))[0].model for given in (None, "a.gguf")] == ["e.gguf", "a.gguf"]
 
 
+SIZES = {1, 2, 4, 8, 16, 32, 64}
+
+
 def test_plan_follows_a_line_and_repeats_none_of_its_secrets(cli, tiny):
-    line = ["llama-server", "-m", tiny, "-ub", "64", "-np", "4", "--api-key", "s3cret"]
+    line = ["llama-server", "-m", tiny, "-ub", "64", "-np", "4", "-md", tiny, "--api-key", "s3cret"]
     done = cli("plan", "--arch", "hopper", "--json", "--", *line)
     result = json.loads(done.stdout)
-    assert (result["model"], {problem["batch"] for problem in result["problems"]}) == (tiny.name, {1, 64})
-    assert "With -np" in result["warnings"][0]
+    assert (result["model"], {problem["batch"] for problem in result["problems"]}) == (tiny.name, SIZES)
+    assert (result["main_batches"], result["draft"]["main_batches"]) == ([1, 4, 16, 64], [1, 4, 64])
     assert "--api-key" in done.stderr
     assert "s3cret" not in done.stdout + done.stderr
 

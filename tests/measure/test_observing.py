@@ -177,7 +177,7 @@ def steered(tree, solver, problem, workgroups, stock_us=100.0):
     grid = space.installed()["cdna"].legal(solver, problem, tree, "gfx942", 304)
     verdict = Measurement(Outcome.OK, time_us=stock_us, stock_us=stock_us)
     job = Job(problem, 1, Baseline(verdict, weight_bytes=5_000_000), 1)
-    search, decisions = SolverSearch(job, solver, None, Study(grid, seed=0), quota=100), []
+    search, decisions = SolverSearch(job, solver, None, Study(grid, seed=0), 0, quota=100), []
     store = SimpleNamespace(target=Target("hip", "gfx942", 304), note=lambda *words: decisions.append(words[1:]))
     launches = [
         {"grid_x": blocks, "grid_y": 1, "grid_z": 1, "duration_ns": ns} for blocks, ns in ((2, 1), (workgroups, 9))

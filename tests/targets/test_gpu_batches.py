@@ -38,17 +38,6 @@ def session(tmp_path_factory):
         yield ready.session
 
 
-def faults(session, problems, configs):
-    pairs = [(problem, solver.kernel(problem, values)) for problem in problems for solver, values in configs]
-    found = []
-    for (problem, _), kernel in zip(pairs, session.builder.loadables([kernel for _, kernel in pairs]), strict=True):
-        verdict = session.runner.guarded(lambda p=problem, k=kernel: session.worker.call(120, Bench.verify_alone, p, k))
-        if verdict.outcome != Outcome.OK:
-            found.append(f"{problem}, {kernel.name}: {verdict.detail}")
-    print(*found, sep="\n")
-    return "\n".join(found)
-
-
 def test_mmvq_serves_small_batches_and_experts(session):
     problems = [Matmul("q4_K", 1031, 1280).at(2), Matmul("q4_0", 259, 576).at(8), Matmul("q6_K", 67, 768).at(3)]
     for batch in (1, 3):
@@ -59,7 +48,7 @@ def test_mmvq_serves_small_batches_and_experts(session):
             experts("q4_K", 259, 768, batch, "SWIGLU", ("gate", "shared_expert")),
             experts("nvfp4", 259, 576, batch, "SWIGLU", ("gate", "scale", "gate_scale")),
         ]
-    assert not faults(session, problems, VECTORS)
+    assert not sessions.faults(session, problems, VECTORS)
 
 
 def test_mmq_is_right_with_and_without_stream_k(session):
@@ -69,20 +58,20 @@ def test_mmq_is_right_with_and_without_stream_k(session):
         experts("q4_K", 256, 768, 77),
         experts("q4_K", 256, 768, 77, operands=("expert_inputs",)),
     ]
-    assert not faults(session, problems, [TILED, STREAMED, WIDE])
+    assert not sessions.faults(session, problems, [TILED, STREAMED, WIDE])
 
 
 def test_a_gated_batch_is_right_fused_or_as_a_sequence(session):
     dense = Matmul("q4_K", 14336, 512, glu="SWIGLU", operands=("gate",)).at(512)
-    assert not faults(session, [dense], [FUSED, STREAMED, IN_CHUNKS])
-    assert not faults(
+    assert not sessions.faults(session, [dense], [FUSED, STREAMED, IN_CHUNKS])
+    assert not sessions.faults(
         session, [Matmul("q4_K", 768, 512, "mul_mat_id", 512, 512, 128, 8, "GEGLU", ("gate",))], [FUSED, TILED]
     )
 
 
 def test_blas_is_right_for_every_type_also_on_outliers(session):
     problems = [Matmul(name, 515, 2304).at(37) for name in session.builder.tree.mmvq_types]
-    assert not faults(session, problems, [IN_CHUNKS])
+    assert not sessions.faults(session, problems, [IN_CHUNKS])
 
 
 def test_the_outliers_are_beyond_a_solver_that_keeps_sums_in_float16(session):
@@ -95,14 +84,16 @@ def test_the_outliers_are_beyond_a_solver_that_keeps_sums_in_float16(session):
 
 def test_upstreams_families_are_right_wherever_they_agree_to_run(session):
     problems = [Matmul("q4_K", 1024, 2048).at(batch) for batch in (2, 7)] + [experts("q4_K", 256, 2048, 5)]
-    assert not faults(session, problems, [config(FAMILY, 0), config(FAMILY, 2)])
-    assert all("does not serve" in line for line in faults(session, problems, [config(FAMILY, 1)]).splitlines())
+    assert not sessions.faults(session, problems, [config(FAMILY, 0), config(FAMILY, 2)])
+    assert all(
+        "does not serve" in line for line in sessions.faults(session, problems, [config(FAMILY, 1)]).splitlines()
+    )
 
 
 def test_offsets_do_not_overflow_on_the_largest_vocabulary(session):
     huge = Matmul("q4_K", 256_000, 12_288)
-    assert not faults(session, [huge], VECTORS[:1])
-    assert not faults(session, [huge.at(33)], [TILED, config(BLAS, 4096)])
+    assert not sessions.faults(session, [huge], VECTORS[:1])
+    assert not sessions.faults(session, [huge.at(33)], [TILED, config(BLAS, 4096)])
 
 
 def test_a_partly_offloaded_mixture_tunes_what_is_on_the_device(tmp_path):

@@ -1,9 +1,5 @@
 """The mmvq family on a GPU: every type, fusion and mapping, at awkward shapes."""
 
-import dataclasses
-import shutil
-import sys
-
 import faulty
 import pytest
 import sessions
@@ -12,7 +8,6 @@ from tuner.core.ops.matmul.problem import Matmul
 from tuner.core.ops.matmul.shape import OPERANDS
 from tuner.core.records import Outcome
 from tuner.measure.worker.bench import Bench
-from tuner.measure.worker.supervisor import Worker
 from tuner.targets.solvers.mmvq import MMVQ, STAGED
 
 pytestmark = [pytest.mark.timed, sessions.needs_gpu]
@@ -124,19 +119,6 @@ def test_weights_that_end_off_a_16_byte_boundary_are_not_staged(session):
     assert ["does not serve" in detail for *_, detail in refusals] == [True] * len(STAGED_CONFIGS)
 
 
-def checked(session, folder, pairs):
-    """The sanitizer's report on kernels that run on buffers of exactly their tensors' sizes."""
-    sanitizer = shutil.which("compute-sanitizer") or pytest.skip("compute-sanitizer is not installed")
-    log = folder / "sanitizer.log"
-    launcher = (sanitizer, "--log-file", str(log), "--padding", "256", "--report-api-errors", "no", sys.executable)
-    with Worker(dataclasses.replace(session.worker.setup, python=launcher)) as worker:
-        verdicts = [
-            session.runner.guarded(lambda p=p, k=k: worker.call(300, Bench.verify_alone, p, k, 0)) for p, k in pairs
-        ]
-        worker.finish()
-    return {verdict.outcome for verdict in verdicts}, log.read_text()
-
-
 def test_the_sanitizer_is_clean_on_exact_buffers(session, tmp_path):
     problems = [
         Matmul(name, rows, 512) for name in ("q4_0", "q8_0", "q4_K", "q6_K", "iq4_xs") for rows in (4097, 51865)
@@ -146,8 +128,7 @@ def test_the_sanitizer_is_clean_on_exact_buffers(session, tmp_path):
     if STAGED.name in session.space.solvers:
         staged = [Matmul("q4_K", 4097, 512), Matmul("q4_K", 51865, 512), Matmul("q6_K", 4097, 2048)]
         pairs += cases(session, staged, STAGED)
-    outcomes, report = checked(session, tmp_path, pairs)
-    assert (outcomes, "ERROR SUMMARY: 0 errors" in report) == ({Outcome.OK}, True), report
+    sessions.assert_sanitized(session, tmp_path, pairs)
 
 
 def test_the_sanitizer_catches_an_over_read_that_outputs_cannot_show(session, tmp_path):
@@ -156,4 +137,4 @@ def test_the_sanitizer_catches_an_over_read_that_outputs_cannot_show(session, tm
         [faulty.GPU.kernel(problem, (("fault", faulty.GPU_FAULTS.index("reads_past_the_weights")),))]
     )
     assert session.worker.call(60, Bench.verify_alone, problem, kernel).outcome == Outcome.OK
-    assert "Invalid __global__ read" in checked(session, tmp_path, [(problem, kernel)])[1]
+    assert "Invalid __global__ read" in sessions.sanitized(session, tmp_path, [(problem, kernel)])[1]

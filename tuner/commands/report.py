@@ -25,7 +25,7 @@ def report(paths: Sequence[Path], output: Path | None) -> Report:
             results += finished
             remarks += said
         else:
-            results.append(_read(path / RESULT if path.is_dir() else path))
+            results += _read(path / RESULT if path.is_dir() else path).with_draft
     return reports.write(results, folder, remarks)
 
 

@@ -42,7 +42,9 @@ class Mma(MatmulSolver):
         rows = config["warps_m"] * _FRAGMENT_ROWS
         chunks = math.ceil((config["warps_k"] * unit_bytes + 16 - unpacking.ALIGNMENTS[problem.type]) / 16)
         sums = config["warps_k"] * config["tile_columns"] * (config["round_steps"] * rows + 4) * 4
-        return BlockNeeds(config["warps_m"] * config["warps_k"], config["stages"] * rows * 16 * (chunks | 1) + sums, True)
+        return BlockNeeds(
+            config["warps_m"] * config["warps_k"], config["stages"] * rows * 16 * (chunks | 1) + sums, True
+        )
 
     def filling(self, problem: Matmul, warp_size: int, compute_units: int) -> Preference:
         def units_filled(configs: Mapping[str, NDArray[np.int64]]) -> NDArray[np.float64]:

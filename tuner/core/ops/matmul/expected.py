@@ -38,7 +38,7 @@ def shapes_of(model: ModelOutline, batch: int, fused: bool) -> dict[Shape, list[
         if not weights.experts:
             # A bias is repeated for a batch's tokens, and only what has a value for each is fused.
             present = {operand: there and (batch == 1 or operand == "gate") for operand, there in present.items()}
-            present["bias"] |= name.endswith(_ADDED_TO_THE_RESIDUAL) and batch <= _MOST_TOKENS_WITH_RESIDUAL
+            present["bias"] |= _added_at_once(name, model) and batch <= _MOST_TOKENS_WITH_RESIDUAL
         present = {operand: there and fused for operand, there in present.items()}
         present["expert_inputs"] = weights.experts > 0 and "ffn_down" in name
         shape = Shape(
@@ -55,6 +55,11 @@ def shapes_of(model: ModelOutline, batch: int, fused: bool) -> dict[Shape, list[
         )
         found.setdefault(shape, []).append(name)
     return found
+
+
+def _added_at_once(name: str, model: ModelOutline) -> bool:
+    """Whether its result goes straight into the residual. Gemma normalises it first."""
+    return name.endswith(_ADDED_TO_THE_RESIDUAL) and not model.architecture.startswith(("gemma2", "gemma3", "gemma4"))
 
 
 def _activation(architecture: str) -> str:
