@@ -13,7 +13,7 @@ MATMULS = (MMVQ, MMQ, BLAS)
 # The first that matches wins. A matmul's helpers count with it, so that a solver gains nothing by moving work there.
 _RULES = (
     (MMVQ, r"(^|::|tuned_)mul_mat_vec_q(?![a-z])|mul_mat_vec_q\d|dequantize_mul_mat_vec|\btuner::join_splits"),
-    (MMQ, r"(^|::)mul_mat_q(?![a-z])|\btuner::(tuned_mul_mat_mma|prepare_columns)"),
+    (MMQ, r"(^|::)mul_mat_q(?![a-z])|\btuner::(tuned_mul_mat_mma|convert_columns|join_parts)"),
     (RECURRENT, r"gated_delta_net|gated_linear_attn|^gdn_|^ssm_|^rwkv_wkv|^solve_tri|^tri_kernel|^cumsum"),
     (ATTENTION, r"flash|fattn|attn|attention|fmha|soft_?max|lightning_indexer"),
     (ROPE, r"(^|_|::)rope|rotary"),

@@ -31,7 +31,7 @@ NAMES = {
         "void mul_mat_q_stream_k_fixup<(ggml_type)12, 128, false>(int const*)",
         "mul_mat_q_few<12>",
         "void tuner::tuned_mul_mat_mma<tuner_0123456789abcdef_config>(tuner::mma_args)",
-        "tuner::prepare_columns(float const*)",
+        "tuner::convert_columns(float const*)",
     ],
     "BLAS": [*(kernel.name for kernel in BLAS), "tuner::rescale_input(float const*)", "Cijk_Alik_Bljk_HHS_BH.kd"],
     "attention": [traces.ATTENTION.name, "flash_attn_stream_k_fixup_uniform<128>", "soft_max_f32<true, 512>"],

@@ -6,7 +6,7 @@ from traces import ATTENTION, GATHER, MMQ, MMVQ, NORM, QUANTIZE, ROPE, TUNED, UP
 
 from tuner.commands import analyze
 
-MMA = [Kernel("tuner::prepare_columns(float const*)", 900), Kernel("void tuner::tuned_mul_mat_mma<c>(args)", 8000)]
+MMA = [Kernel("tuner::convert_columns(float const*)", 900), Kernel("void tuner::tuned_mul_mat_mma<c>(args)", 8000)]
 SOFTMAX, FLOAT_MATMUL = Kernel("soft_max_f32<true, 0, 0>", 900), Kernel("mul_mat_vec_f<half, float, 1>", 900)
 
 

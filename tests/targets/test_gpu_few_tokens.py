@@ -21,7 +21,7 @@ SPLIT, NARROW = config(MMA, 2, 1, 8, 2, 3, 2, 0, 0), config(MMA, 1, 3, 16, 2, 1,
 # These take more shared memory than some cards have. The first leaves a warp without work.
 WHOLE, WIDE = config(MMA, 10, 1, 16, 2, 2, 1, 1, 1, look_ahead=4, evict_first=1), config(MMA, 4, 2, 24, 2, 2, 1, 1, 0)
 VECTORS = [config(MMVQ, 4, 64, 2, 1, 1, 1, 0, 1, 0, 1), config(MMVQ, 8, 32, 1, 2, 1, 1, 2, 1, 1, 0)]
-FUSIONS = [("none", ("bias",)), ("GEGLU", ("gate",)), ("SWIGLU", ("gate", "bias", "gate_bias"))]
+FUSIONS = [("none", ("bias",)), ("GEGLU", ("gate",)), ("SWIGLU_CLAMP", ("gate",))]
 
 
 @pytest.fixture(scope="module")
