@@ -17,7 +17,7 @@ _RULES = (
     (RECURRENT, r"gated_delta_net|gated_linear_attn|^gdn_|^ssm_|^rwkv_wkv|^solve_tri|^tri_kernel|^cumsum"),
     (ATTENTION, r"flash|fattn|attn|attention|fmha|soft_?max|lightning_indexer"),
     (ROPE, r"(^|_|::)rope|rotary"),
-    (BLAS, r"\btuner::(dequantize_blocks|narrow_input|rescale_input)|^dequantize_block|^k_compute_batched_ptrs"),
+    (BLAS, r"\btuner::(dequantize_blocks|narrow_input|rescale_(in|out)put)|^dequantize_block|^k_compute_batched_ptrs"),
     (
         BLAS,
         r"^mul_mat_(vec_)?f|^mul_mat_vec$|^cijk_|^nvjet|^cutlass|cublas|rocblas|xmma|^(?!conv).*gem[mv]|splitkreduce",

@@ -65,6 +65,15 @@ static __global__ void __launch_bounds__(narrow_threads)
     }
 }
 
+#ifdef GGML_USE_HIP
+static __global__ void __launch_bounds__(narrow_threads) rescale_output(float * output, int64_t values, const float * factors) {
+    const float factor = factors[0];
+    for (int64_t i = blockIdx.x * narrow_threads + threadIdx.x; factor != 1.0f && i < values; i += narrow_blocks * narrow_threads) {
+        output[i] *= factor;
+    }
+}
+#endif
+
 template <typename C> struct blas {
     static constexpr int row_granule = 128;
 
@@ -104,6 +113,12 @@ template <typename C> struct blas {
             error = dequantize(call, static_cast<const char *>(matrix) + first * call.row_bytes, at.weights, rows * p.k);
             call.gpu.upstream->gemm(call.gpu.context, at.weights, at.input, output + first, int(rows), at.factors);
         }
+#ifdef GGML_USE_HIP
+        if (!error) {
+            error = tuner::launch(call.gpu, rescale_output, narrow_blocks, narrow_threads, 0, output, p.batch_max * p.rows,
+                                  static_cast<const float *>(at.factors));
+        }
+#endif
         return error;
     }
 

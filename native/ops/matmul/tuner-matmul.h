@@ -40,7 +40,7 @@ struct tuner_services {
     // The next `values` weights from `from` on, as float16.
     void (*dequantize)(void * context, const void * from, void * to, int64_t values);
     // output = factors[0] * weights * input + factors[1] * output over `rows` rows: float16 operands, float32 sums.
-    // `factors` is in device memory.
+    // `factors` is in device memory. Under HIP it is not read, and they are 1 and 0.
     void (*gemm)(void * context, const void * weights, const void * input, float * output, int rows, const float * factors);
     // Quantizes the input for MMQ. With experts it also sorts the slots by expert, into tiles of `tile_width`.
     void (*prepare_mmq)(void * context, int tile_width, void * input, int32_t * input_order, int32_t * output_order, void * tiles);

@@ -33,14 +33,6 @@ void dequantize(void * context, const void * from, void * to, int64_t values) {
     ggml_get_to_fp16_cuda(f.weights->type)(from, static_cast<half *>(to), values, f.backend.stream());
 }
 
-void take_factors_from_device(cublasHandle_t handle, bool device) {
-#ifdef GGML_USE_HIP
-    CUBLAS_CHECK(hipblasSetPointerMode(handle, device ? HIPBLAS_POINTER_MODE_DEVICE : HIPBLAS_POINTER_MODE_HOST));
-#else
-    CUBLAS_CHECK(cublasSetPointerMode(handle, device ? CUBLAS_POINTER_MODE_DEVICE : CUBLAS_POINTER_MODE_HOST));
-#endif
-}
-
 void gemm(void * context, const void * weights, const void * input, float * output, int rows, const float * factors) {
     tuner_frame &        f      = frame_of(context);
     const cublasHandle_t handle = f.backend.cublas_handle();
@@ -55,11 +47,19 @@ void gemm(void * context, const void * weights, const void * input, float * outp
     if (stream != f.backend.stream()) {
         CUBLAS_CHECK(cublasSetStream(handle, f.backend.stream()));
     }
-    take_factors_from_device(handle, true);
+#ifdef GGML_USE_HIP
+    // rocBLAS would read a device's factors back to the host, which fails while a graph is being captured.
+    const float one_and_zero[] = { 1.0f, 0.0f };
+    factors                    = one_and_zero;
+#else
+    CUBLAS_CHECK(cublasSetPointerMode(handle, CUBLAS_POINTER_MODE_DEVICE));
+#endif
     CUBLAS_CHECK(cublasGemmEx(handle, CUBLAS_OP_T, CUBLAS_OP_N, rows, int(f.problem.batch_max), k, factors, weights,
                               CUDA_R_16F, k, input, CUDA_R_16F, k, factors + 1, output, CUDA_R_32F, int(f.problem.rows),
                               CUBLAS_COMPUTE_32F, CUBLAS_GEMM_DEFAULT_TENSOR_OP));
-    take_factors_from_device(handle, false);
+#ifndef GGML_USE_HIP
+    CUBLAS_CHECK(cublasSetPointerMode(handle, CUBLAS_POINTER_MODE_HOST));
+#endif
 }
 
 #if TUNER_HAS_MMQ
