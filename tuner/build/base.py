@@ -100,7 +100,9 @@ def build(recipe: Recipe, backend: Backend) -> Base:
         compile_tree(recipe, files, home)
         root = recipe.tree.root
         names = [path.relative_to(root) for pattern in _SDK for path in root.glob(pattern)]
-        names += map(Path, dependencies.of(recipe.tree, backend, backend.solvers).upstream)
+        names += map(
+            Path, [*recipe.tree.type_sources, *dependencies.of(recipe.tree, backend, backend.solvers).upstream]
+        )
         _mirror({name: applied.as_bytes(recipe.tree.read(name.as_posix())) for name in names}, home / "sdk")
     return Base(home / "build" / "bin", home / "build" / "lib", Tree(home / "sdk"))
 

@@ -1,31 +1,21 @@
 """A llama.cpp source tree, and the facts that are read out of it."""
 
+import posixpath
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from simpleeval import simple_eval
-
 from tuner.llamacpp.source import weight_types
 from tuner.llamacpp.source.applied import Applied, read_text
-from tuner.llamacpp.source.weight_types import Block, GgmlType
+from tuner.llamacpp.source.weight_types import Block, GgmlType, WeightType
 from tuner.support.errors import InputError
 
 _LANDMARKS = ("CMakeLists.txt", "include/llama.h", "ggml/src/ggml.c", "ggml/src/ggml-cpu/ggml-cpu.c")
-
-
-@dataclass(frozen=True)
-class WeightType:
-    """A quantized type that the tree's mmvq serves. The strings are C++ names in that tree."""
-
-    enum: str
-    block: str
-    vec_dot: str
-    vdr: str
-    block_size: int
-    calls_per_block: int
-    """How many vec_dot calls it takes to read one block."""
+_TYPES = "ggml/src/ggml.c", "ggml/include/ggml.h", "ggml/src/ggml-common.h"
+_VEC_DOTS = "ggml/src/ggml-cuda/vecdotq.cuh", "ggml/src/ggml-cuda/common.cuh"
+_INCLUDE = re.compile(r'^[ \t]*#[ \t]*include[ \t]*"([\w.][\w./-]*)"', re.MULTILINE)
 
 
 @dataclass(frozen=True)
@@ -59,10 +49,27 @@ class Tree:
             raise InputError(f"This llama.cpp has no {relative}, so it is too old or too new to tune.")
         return self.applied.unhooked(relative, text)
 
+    def _with_headers(self, files: Iterable[str]) -> dict[str, str]:
+        """The texts of these files and of all that they include from the tree, under whatever condition."""
+        texts: dict[str, str] = {}
+        for name in (names := list(files)):
+            if name not in texts:
+                texts[name] = self.read(name)
+                folders = posixpath.dirname(name), "ggml/src", "ggml/include"
+                for header in _INCLUDE.findall(texts[name]):
+                    places = (posixpath.normpath(f"{folder}/{header}") for folder in folders)
+                    names += [at for at in places if not at.startswith("..") and (self.root / at).is_file()][:1]
+        return texts
+
+    @property
+    def type_sources(self) -> list[str]:
+        """The files that describe its types. A fork's own headers are among them, wherever it keeps those."""
+        return list(self._with_headers([*_TYPES, *_VEC_DOTS]))
+
     @cached_property
     def types(self) -> dict[str, GgmlType]:
         """Every type that this tree can load, by name."""
-        return weight_types.parse(*map(self.read, ("ggml/include/ggml.h", "ggml/src/ggml.c", "ggml/src/ggml-common.h")))
+        return weight_types.parse("\n".join(self._with_headers(_TYPES).values()))
 
     @cached_property
     def types_by_id(self) -> dict[int, GgmlType]:
@@ -88,25 +95,8 @@ class Tree:
 
     @cached_property
     def mmvq_types(self) -> dict[str, WeightType]:
-        mmvq, common = (self.read(f"ggml/src/ggml-cuda/{name}") for name in ("mmvq.cu", "common.cuh"))
-        headers = self.read("ggml/src/ggml-common.h") + self.read("ggml/src/ggml-cuda/vecdotq.cuh")
-        macros = dict(re.findall(r"^#define ((?:Q[IKR]|VDR_)\w*)[ \t]+([^\r\n]+?)\s*(?://.*)?$", headers, re.MULTILINE))
-        blocks = dict(
-            re.findall(r"\[(GGML_TYPE_\w+)\]\s*=\s*\{[^}]*?sizeof\((block_\w+)\)", self.read("ggml/src/ggml.c"))
-        )
-        vdrs = dict(re.findall(r"case (GGML_TYPE_\w+):\s*return (VDR_\w+);", mmvq))
-
-        def value(expression: str) -> int:
-            return int(simple_eval(expression, names=lambda node: value(macros[node.id])))
-
-        types = {}
-        for enum, vec_dot in re.findall(r"case (GGML_TYPE_\w+):\s*return (vec_dot_\w+);", mmvq):
-            traits = re.search(rf"ggml_cuda_type_traits<{enum}>[^}}]*?qk\s*=\s*(\w+);[^}}]*?qi\s*=\s*(\w+);", common)
-            if traits and enum in self._names and enum in blocks:
-                vdr = vdrs.get(enum, "1")
-                calls = value(traits[2]) // value(vdr)
-                types[self._names[enum]] = WeightType(enum, blocks[enum], vec_dot, vdr, value(traits[1]), calls)
-        return types
+        headers = "\n".join(self._with_headers(_VEC_DOTS).values())
+        return weight_types.parse_mmvq(self.types.values(), self.read("ggml/src/ggml-cuda/mmvq.cu"), headers)
 
     @cached_property
     def mmq_tables(self) -> list[str]:
