@@ -12,3 +12,22 @@ architectures:
   sm_121:
     warp_size: 32
     limits: {waves: 12, registers: 512, register_granule: 8, blocks: 24, shared_kb: 100, block_shared_kb: 48, shared_opt_in: true, shared_granule: 128, reserved_shared_bytes: 1024}
+solvers:
+  staged:
+    first:
+      - {nwarps: 16, threads_per_row: 64, rows_per_thread: 2, slices: 4, unroll: 1, blocks_per_cu: 1, prefetch: 0, inline_quantize: 1, early_launch: 1, stages: 2}
+      - {nwarps: 8, threads_per_row: 64, rows_per_thread: 2, slices: 4, unroll: 1, blocks_per_cu: 1, prefetch: 0, inline_quantize: 1, early_launch: 1, stages: 4}
+      - {nwarps: 16, threads_per_row: 64, rows_per_thread: 1, slices: 2, unroll: 1, blocks_per_cu: 1, prefetch: 0, inline_quantize: 1, early_launch: 1, stages: 4}
+      - {nwarps: 16, threads_per_row: 128, rows_per_thread: 2, slices: 2, unroll: 1, blocks_per_cu: 1, prefetch: 0, inline_quantize: 1, early_launch: 1, stages: 4}
+      - {nwarps: 8, threads_per_row: 64, rows_per_thread: 1, slices: 2, unroll: 1, blocks_per_cu: 2, prefetch: 0, inline_quantize: 1, early_launch: 1, stages: 4}
+      - {nwarps: 16, threads_per_row: 256, rows_per_thread: 2, slices: 4, unroll: 1, blocks_per_cu: 1, prefetch: 0, inline_quantize: 1, early_launch: 1, stages: 3}
+      - {nwarps: 32, threads_per_row: 256, rows_per_thread: 1, slices: 2, unroll: 1, blocks_per_cu: 1, prefetch: 0, inline_quantize: 1, early_launch: 1, stages: 3}
+      - {nwarps: 8, threads_per_row: 256, rows_per_thread: 2, slices: 2, unroll: 1, blocks_per_cu: 2, prefetch: 0, inline_quantize: 1, early_launch: 1, stages: 3}
+      - {nwarps: 8, threads_per_row: 32, rows_per_thread: 2, slices: 2, unroll: 1, blocks_per_cu: 1, prefetch: 0, inline_quantize: 1, early_launch: 1, stages: 3}
+      # For the GeForces, which have less than half the shared memory.
+      - {nwarps: 16, threads_per_row: 64, rows_per_thread: 1, slices: 2, unroll: 1, blocks_per_cu: 1, prefetch: 0, inline_quantize: 1, early_launch: 1, stages: 2}
+      - {nwarps: 16, threads_per_row: 64, rows_per_thread: 2, slices: 2, unroll: 1, blocks_per_cu: 1, prefetch: 0, inline_quantize: 1, early_launch: 1, stages: 3}
+      - {nwarps: 8, threads_per_row: 128, rows_per_thread: 1, slices: 2, unroll: 1, blocks_per_cu: 1, prefetch: 0, inline_quantize: 1, early_launch: 1, stages: 2}
+      - {nwarps: 16, threads_per_row: 16, rows_per_thread: 2, slices: 2, unroll: 1, blocks_per_cu: 1, prefetch: 0, inline_quantize: 1, early_launch: 1, stages: 2}
+      - {nwarps: 16, threads_per_row: 256, rows_per_thread: 1, slices: 2, unroll: 1, blocks_per_cu: 1, prefetch: 0, inline_quantize: 0, early_launch: 1, stages: 2}
+      - {nwarps: 8, threads_per_row: 256, rows_per_thread: 1, slices: 2, unroll: 1, blocks_per_cu: 1, prefetch: 0, inline_quantize: 1, early_launch: 1, stages: 3}

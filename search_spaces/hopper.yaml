@@ -23,6 +23,7 @@ solvers:
       - {nwarps: 16, threads_per_row: 32, rows_per_thread: 2, slices: 2, unroll: 1, split_k: 1, blocks_per_cu: 1, prefetch: 1, inline_quantize: 1, early_launch: 1}
       - {nwarps: 16, threads_per_row: 64, rows_per_thread: 2, slices: 4, unroll: 1, split_k: 1, blocks_per_cu: 2, prefetch: 2, inline_quantize: 1, early_launch: 1}
       - {nwarps: 32, threads_per_row: 64, rows_per_thread: 2, slices: 1, unroll: 2, split_k: 1, blocks_per_cu: 1, prefetch: 1, inline_quantize: 1, early_launch: 1}
+  buffered: none
   staged:
     trials: 80
     when: batch <= 2 or not unpacks

@@ -17,6 +17,8 @@ solvers:
       prefetch: [0, 1, 2]
       inline_quantize: [0, 1]
       early_launch: [0]
+    in_model:
+      look_ahead: [0, 1, 4]
     constraints:
       - threads_per_row <= nwarps * warp_size
       - slices <= calls_per_block
@@ -36,6 +38,48 @@ solvers:
       - {nwarps: 4, threads_per_row: 128, rows_per_thread: 2, slices: 1, unroll: 1, split_k: 1, blocks_per_cu: 0, prefetch: 0, inline_quantize: 0, early_launch: 0}
       - {nwarps: 4, threads_per_row: 64, rows_per_thread: 2, slices: 1, unroll: 2, split_k: 1, blocks_per_cu: 0, prefetch: 0, inline_quantize: 0, early_launch: 0}
       - {nwarps: 8, threads_per_row: 32, rows_per_thread: 2, slices: 2, unroll: 2, split_k: 1, blocks_per_cu: 4, prefetch: 0, inline_quantize: 1, early_launch: 0}
+  buffered:
+    trials: 60
+    when: batch <= 2 or not unpacks
+    parameters:
+      nwarps: [4, 8, 16]
+      threads_per_row: [16, 32, 64, 128, 256]
+      rows_per_thread: [1, 2, 4]
+      slices: [1, 2, 4]
+      unroll: [1, 2]
+      blocks_per_cu: [1, 2, 3]
+      prefetch: [0, 2]
+      inline_quantize: [0, 1]
+      early_launch: [0]
+      stages: [1, 2]
+      held: [2, 4, 8]
+    in_model:
+      look_ahead: [0, 1, 4]
+    constraints:
+      - threads_per_row <= nwarps * warp_size
+      - slices <= calls_per_block
+      - rows_per_thread * slices * unroll * matrices * batch <= (16 if batch == 1 else 32)
+      - 2 * threads_per_row * slices * unroll <= 3 * max(calls_per_block * k / block_size, 8)
+      - 8 <= blocks_per_cu * nwarps <= 48
+      # Tiles are copied in whole 16-byte units.
+      - nwarps * warp_size // threads_per_row * rows_per_thread * row_bytes % 16 == 0 and rows * row_bytes % 16 == 0
+      # A thread's share of a tile fits in its registers, and takes most of them.
+      - held == 0 or held == 2 or 8 * held * threads_per_row < rows_per_thread * row_bytes
+      - held == 0 or rows_per_thread * row_bytes <= 16 * held * threads_per_row and held * matrices <= 8
+      # All blocks are resident at once.
+      - >-
+        8192 <= blocks_per_cu * (stages * matrices * nwarps * warp_size // threads_per_row * rows_per_thread * row_bytes
+        + inline_quantize * input_bytes) <= (shared_kb - 9 * blocks_per_cu) * 1024
+    first:
+      - {nwarps: 16, threads_per_row: 128, rows_per_thread: 4, slices: 2, unroll: 1, blocks_per_cu: 1, prefetch: 0, inline_quantize: 1, early_launch: 0, stages: 1, held: 8}
+      - {nwarps: 16, threads_per_row: 128, rows_per_thread: 1, slices: 2, unroll: 1, blocks_per_cu: 1, prefetch: 0, inline_quantize: 1, early_launch: 0, stages: 1, held: 2}
+      - {nwarps: 16, threads_per_row: 64, rows_per_thread: 1, slices: 2, unroll: 1, blocks_per_cu: 1, prefetch: 0, inline_quantize: 1, early_launch: 0, stages: 2, held: 2}
+      - {nwarps: 8, threads_per_row: 128, rows_per_thread: 1, slices: 2, unroll: 1, blocks_per_cu: 1, prefetch: 0, inline_quantize: 1, early_launch: 0, stages: 1, held: 4}
+      - {nwarps: 8, threads_per_row: 256, rows_per_thread: 1, slices: 2, unroll: 1, blocks_per_cu: 1, prefetch: 0, inline_quantize: 1, early_launch: 0, stages: 1, held: 4}
+      - {nwarps: 16, threads_per_row: 32, rows_per_thread: 1, slices: 2, unroll: 1, blocks_per_cu: 1, prefetch: 0, inline_quantize: 1, early_launch: 0, stages: 2, held: 2}
+      - {nwarps: 16, threads_per_row: 16, rows_per_thread: 4, slices: 2, unroll: 1, blocks_per_cu: 1, prefetch: 0, inline_quantize: 1, early_launch: 0, stages: 1, held: 8}
+      - {nwarps: 16, threads_per_row: 256, rows_per_thread: 1, slices: 2, unroll: 1, blocks_per_cu: 1, prefetch: 0, inline_quantize: 0, early_launch: 0, stages: 1, held: 4}
+      - {nwarps: 16, threads_per_row: 64, rows_per_thread: 1, slices: 2, unroll: 1, blocks_per_cu: 1, prefetch: 0, inline_quantize: 1, early_launch: 0, stages: 1, held: 2}
   mma:
     trials: 40
     when: columns <= 128
@@ -48,6 +92,8 @@ solvers:
       blocks_per_cu: [1, 2, 3]
       bulk: [0]
       early_launch: [0]
+    in_model:
+      look_ahead: [0, 1, 4]
     constraints:
       # The columns fit in the registers.
       - 3 <= warps_k * warps_m * blocks_per_cu and (warps_k * warps_m * blocks_per_cu + 3) // 4 * (4 * tile_columns + 52) <= 512

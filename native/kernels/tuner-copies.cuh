@@ -6,6 +6,45 @@
 
 namespace tuner {
 
+// If it is copied whole, clang keeps it in memory.
+__device__ __forceinline__ uint4 by_words(const uint4 & four) {
+    return make_uint4(four.x, four.y, four.z, four.w);
+}
+
+#ifdef CP_ASYNC_AVAILABLE
+template <bool evict_first> __device__ __forceinline__ void copy_16_bytes(unsigned to, const char * from) {
+    if constexpr (evict_first) {
+        uint64_t policy;
+        asm("createpolicy.fractional.L2::evict_first.b64 %0, 1.0;" : "=l"(policy));
+        asm volatile("cp.async.cg.shared.global.L2::cache_hint [%0], [%1], 16, %2;" ::"r"(to), "l"(from), "l"(policy));
+    } else {
+        asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(to), "l"(from));
+    }
+}
+#endif
+
+// To shared memory. They have arrived once their group has been ended and waited for.
+template <bool evict_first> __device__ __forceinline__ void copy_16_bytes(char * to, const char * from) {
+#ifdef CP_ASYNC_AVAILABLE
+    copy_16_bytes<evict_first>(unsigned(__cvta_generic_to_shared(to)), from);
+#else
+    *reinterpret_cast<uint4 *>(to) = by_words(*reinterpret_cast<const uint4 *>(from));
+#endif
+}
+
+__device__ __forceinline__ void end_copies() {
+#ifdef CP_ASYNC_AVAILABLE
+    asm volatile("cp.async.commit_group;" ::: "memory");
+#endif
+}
+
+// For all of this thread's groups but the last `pending`.
+template <int pending> __device__ __forceinline__ void wait_for_copies() {
+#ifdef CP_ASYNC_AVAILABLE
+    asm volatile("cp.async.wait_group %0;" ::"n"(pending) : "memory");
+#endif
+}
+
 // A row is copied from the 16-byte boundary ahead of it. The stride keeps a warp's loads in different banks.
 constexpr int padded_row_bytes(int bytes, int alignment) {
     return 16 * (divide_up(bytes + 16 - alignment, 16) | 1);
@@ -51,7 +90,7 @@ public:
             for (int i = 0; i < chunks; ++i) {
                 if (const int at = 16 * lanes * i; at < (wanted ? left : 0)) {
 #ifdef CP_ASYNC_AVAILABLE
-                    copy(to + at, from + at);
+                    copy_16_bytes<evict_first>(to + at, from + at);
 #else
                     held[i] = by_words(*reinterpret_cast<const uint4 *>(from + at));
 #endif
@@ -64,7 +103,7 @@ public:
     __device__ __forceinline__ void end([[maybe_unused]] int step) {
 #ifdef CP_ASYNC_AVAILABLE
         if constexpr (!bulk) {
-            asm volatile("cp.async.commit_group;" ::: "memory");
+            end_copies();
         }
 #else
 #    pragma unroll
@@ -78,11 +117,9 @@ public:
 
     // A barrier of the block, after which every step that has ended may be read, but for the last `pending`.
     template <int pending> __device__ __forceinline__ void synchronize() const {
-#ifdef CP_ASYNC_AVAILABLE
         if constexpr (!bulk) {
-            asm volatile("cp.async.wait_group %0;" ::"n"(pending) : "memory");
+            wait_for_copies<pending>();
         }
-#endif
         __syncthreads();
     }
 
@@ -103,20 +140,7 @@ private:
 
     __device__ __forceinline__ char * place(int step) const { return stage(step) + own_row() * row_stride + first_byte(); }
 
-#ifdef CP_ASYNC_AVAILABLE
-    static __device__ __forceinline__ void copy(unsigned to, const char * source) {
-        if constexpr (evict_first) {
-            uint64_t policy;
-            asm("createpolicy.fractional.L2::evict_first.b64 %0, 1.0;" : "=l"(policy));
-            asm volatile("cp.async.cg.shared.global.L2::cache_hint [%0], [%1], 16, %2;" ::"r"(to), "l"(source), "l"(policy));
-        } else {
-            asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(to), "l"(source));
-        }
-    }
-#else
-    // If it is copied whole, clang keeps it in memory.
-    static __device__ __forceinline__ uint4 by_words(const uint4 & four) { return make_uint4(four.x, four.y, four.z, four.w); }
-
+#ifndef CP_ASYNC_AVAILABLE
     uint4 held[chunks] = {};
 #endif
 

@@ -10,7 +10,7 @@
 #include "tuner-floats.cuh"
 #include "tuner-look-ahead.cuh"
 #include "tuner-quantize.cuh"
-#include "tuner-stages.cuh"
+#include "tuner-tiles.cuh"
 #include "tuner-wide.cuh"
 
 #include <type_traits>
@@ -20,6 +20,8 @@ namespace tuner {
 // For the parameters that a config leaves out.
 struct mmvq_defaults {
     static constexpr int split_k = 1, stages = 0, evict_first = 0, look_ahead = 0;
+    // The threads copy the tiles, through this many registers of 16 bytes. Below 0, the copy engine does.
+    static constexpr int held = -1;
 };
 
 struct mmvq_args {
@@ -55,6 +57,9 @@ template <typename C> struct mmvq_shape {
     // A weight block is read in several calls of the dot product, and a thread makes `slices` neighbouring ones.
     static constexpr int threads_per_block = C::calls / C::slices;
 
+    using tiles = std::conditional_t<(C::held < 0), bulk_tiles<C::stages, matrices, C::evict_first>,
+                                     thread_tiles<C::stages, matrices, threads, C::held, C::evict_first>>;
+
     static_assert(C::columns == 1 || !C::routed, "only a dense product takes several columns");
     static_assert(C::split_k == 1 || (C::columns == 1 && !C::routed), "k is only split for one dense column");
     static_assert(C::stages == 0 || (C::split_k == 1 && C::blocks_per_cu > 0), "a stage holds whole rows, and is reused");
@@ -84,20 +89,19 @@ template <typename C> __host__ __device__ int64_t tile_bytes(int blocks_per_row)
     return int64_t(mmvq_shape<C>::tile_rows) * blocks_per_row * C::block_bytes;
 }
 
-// Has the block's tile number `step` copied into its stage, the weights and then the gate.
-template <typename C, typename Ring> __device__ __forceinline__ void stage_tile(const mmvq_args & a, Ring & ring, int step) {
+// Of the block's tile number `step`: the weights, and then the gate.
+template <typename C> __device__ __forceinline__ auto source_of(const mmvq_args & a, int step) {
     using S             = mmvq_shape<C>;
     const int64_t tile  = blockIdx.x + int64_t(step) * gridDim.x;
     const int64_t rows  = a.rows - tile * S::tile_rows;
     const int     whole = tile_bytes<C>(a.blocks_per_row);
-    if (threadIdx.x == 0 && rows > 0) {
-        const int bytes = rows < S::tile_rows ? int(rows) * a.blocks_per_row * C::block_bytes : whole;
-        ring.expect(step, S::matrices * bytes);
+    tile_source<S::matrices> source;
+    source.bytes = rows >= S::tile_rows ? whole : rows > 0 ? int(rows) * a.blocks_per_row * C::block_bytes : 0;
 #pragma unroll
-        for (int m = 0; m < S::matrices; ++m) {
-            ring.template copy<C::evict_first>(step, m * whole, a.matrices[m] + tile * whole, bytes);
-        }
+    for (int m = 0; m < S::matrices; ++m) {
+        source.from[m] = a.matrices[m] + tile * whole;
     }
+    return source;
 }
 
 template <typename C> __device__ __forceinline__ float dot_part(const void * block, const typename C::input_block * input, unsigned part) {
@@ -214,11 +218,12 @@ template <typename C> static __global__ void __launch_bounds__(mmvq_shape<C>::th
     // The stages, and behind them the quantized input.
     extern __shared__ int4 dynamic[];
     const int              stage_bytes = C::stages ? S::matrices * tile_bytes<C>(a.blocks_per_row) : 0;
-    stage_ring<C::stages>  ring(reinterpret_cast<char *>(dynamic), stage_bytes);
+    typename S::tiles      tiles(reinterpret_cast<char *>(dynamic), stage_bytes / S::matrices);
     if constexpr (C::stages > 0) {
 #pragma unroll
         for (int step = 0; step < C::stages; ++step) {
-            stage_tile<C>(a, ring, step);
+            tiles.hold(source_of<C>(a, step));
+            tiles.fill(step, source_of<C>(a, step));
         }
     }
 #pragma unroll
@@ -273,9 +278,10 @@ template <typename C> static __global__ void __launch_bounds__(mmvq_shape<C>::th
         float sums[S::sums][C::rows_per_thread] = {};
         float total[S::sums]                    = {};
         if constexpr (C::stages > 0) {
-            const char * const staged      = ring.wait(step);
+            const char * const staged      = tiles.wait(step);
             const char * const matrices[2] = { staged, staged + stage_bytes / S::matrices };
             const int          before      = tile * S::tile_rows;
+            tiles.hold(source_of<C>(a, step + C::stages));
             sum_rows<C>(matrices, a.rows - before, a.blocks_per_row, input, columns, first_row - before, 0, blocks, sums);
         } else {
             sum_rows<C>(a.matrices, a.rows, a.blocks_per_row, input, columns, first_row, first_block, blocks, sums);
@@ -286,7 +292,7 @@ template <typename C> static __global__ void __launch_bounds__(mmvq_shape<C>::th
             if constexpr (S::warps_per_row == 1) {
                 __syncthreads();
             }
-            stage_tile<C>(a, ring, step + C::stages);
+            tiles.fill(step + C::stages, source_of<C>(a, step + C::stages));
         }
 
         if (writes) {

@@ -23,11 +23,12 @@ template <typename C> struct mmvq {
                (C::inline_quantize ? C::columns * blocks * S::input_blocks * sizeof(typename S::input_block) : 0);
     }
 
-    // The copy engine came with dependent launch, and moves whole 16-byte units. The first copies do not wait for the
-    // kernel ahead.
+    // Copies move whole 16-byte units, and the first do not wait for the kernel ahead. The copy engine came with
+    // dependent launch.
     static bool can_stage(const tuner_call & call) {
-        return call.gpu.dependent_launch && call.gpu.constant_weights && S::tile_rows * call.row_bytes % 16 == 0 &&
-               call.problem.rows * call.row_bytes % 16 == 0;
+        const int64_t tile   = S::tile_rows * call.row_bytes;
+        const bool    copied = C::held < 0 ? call.gpu.dependent_launch : C::held == 0 || tile <= 16 * C::held * S::threads;
+        return copied && call.gpu.constant_weights && tile % 16 == 0 && call.problem.rows * call.row_bytes % 16 == 0;
     }
 
     // A block that quantizes for itself may read the input after another has written its rows over it.

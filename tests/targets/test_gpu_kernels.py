@@ -8,6 +8,7 @@ from tuner.core.ops.matmul.problem import Matmul
 from tuner.core.ops.matmul.shape import OPERANDS
 from tuner.core.records import Outcome
 from tuner.measure.worker.bench import Bench
+from tuner.targets.solvers.buffered import BUFFERED
 from tuner.targets.solvers.mmvq import MMVQ, STAGED
 
 pytestmark = [pytest.mark.timed, sessions.needs_gpu]
@@ -31,6 +32,12 @@ STAGED_CONFIGS = [
         ((4, 32, 2, 1, 2, 2, 2, 0, 0, 3), {"evict_first": 1, "look_ahead": 4}),
     ]
 ]
+BUFFERED_CONFIGS = [
+    *(config | {"held": 0} for config in STAGED_CONFIGS),
+    STAGED_CONFIGS[0] | {"held": 6, "stages": 1},
+    STAGED_CONFIGS[1] | {"held": 12, "stages": 2},
+]
+CONFIGS_OF = {MMVQ: CONFIGS, STAGED: STAGED_CONFIGS, BUFFERED: BUFFERED_CONFIGS}
 FUSIONS = [
     ("none", ("bias",)),
     *((glu, ("gate",)) for glu in ("SWIGLU", "GEGLU", "SWIGLU_OAI", "SWIGLU_CLAMP")),
@@ -51,7 +58,7 @@ def cases(session, problems, solver=MMVQ):
     pairs = []
     for problem in problems:
         most = session.builder.tree.mmvq_types[problem.type].calls_per_block
-        for config in CONFIGS if solver is MMVQ else STAGED_CONFIGS:
+        for config in CONFIGS_OF[solver]:
             pairs.append((problem, solver.kernel(problem, {**config, "slices": min(config["slices"], most)})))
     return list(
         zip((problem for problem, _ in pairs), session.builder.loadables([kernel for _, kernel in pairs]), strict=True)
@@ -102,15 +109,17 @@ def needs_the_copy_engine(session):
         pytest.skip("this GPU has no bulk copy engine")
 
 
-def test_staged_weights_are_right_for_every_type_and_with_a_last_tile_that_is_not_full(session):
-    needs_the_copy_engine(session)
+@pytest.mark.parametrize("solver", [STAGED, BUFFERED], ids=lambda solver: solver.name)
+def test_staged_weights_are_right_for_every_type_and_with_a_last_tile_that_is_not_full(session, solver):
+    if solver is STAGED:
+        needs_the_copy_engine(session)
     problems = [Matmul(name, 3001, 2048) for name in ("q4_0", "q8_0", "q4_K", "q5_K", "q6_K", "iq4_xs")]
     problems += [Matmul(name, 8 * 401, 768) for name in session.builder.tree.mmvq_types]
     problems += [Matmul("q4_K", 4097, 1280, glu=glu, operands=operands) for glu, operands in FUSIONS]
     problems.append(
         Matmul("q4_K", 769, 2048, "mul_mat_id", experts=16, experts_used=4, glu="SWIGLU", operands=("gate",))
     )
-    assert faults(session, problems, STAGED) == []
+    assert faults(session, problems, solver) == []
 
 
 def test_weights_that_end_off_a_16_byte_boundary_are_not_staged(session):
@@ -125,8 +134,9 @@ def test_the_sanitizer_is_clean_on_exact_buffers(session, tmp_path):
     ]
     problems.append(Matmul("q4_K", 4097, 512, glu="SWIGLU", operands=("gate", "bias", "gate_bias")))
     pairs = cases(session, problems)
+    staged = [Matmul("q4_K", 4097, 512), Matmul("q4_K", 51865, 512), Matmul("q6_K", 4097, 2048)]
+    pairs += cases(session, staged, BUFFERED)
     if STAGED.name in session.space.solvers:
-        staged = [Matmul("q4_K", 4097, 512), Matmul("q4_K", 51865, 512), Matmul("q6_K", 4097, 2048)]
         pairs += cases(session, staged, STAGED)
     sessions.assert_sanitized(session, tmp_path, pairs)
 

@@ -2,11 +2,13 @@
 
 import doubles
 import pytest
+import samples
 
 from tuner.build.candidates import Builder, Compiled
 from tuner.core.ops.matmul.problem import Matmul
 from tuner.targets.backends.registry import BACKENDS
 from tuner.targets.solvers import unpacking
+from tuner.targets.solvers.buffered import BUFFERED
 from tuner.targets.solvers.mma import MMA
 from tuner.targets.solvers.mmvq import MMVQ, STAGED
 from tuner.targets.spaces import space as spaces
@@ -44,9 +46,22 @@ def test_cards_without_matrix_instructions_do_not_list_it():
 @pytest.mark.parametrize("arch", LISTING)
 def test_every_architecture_that_lists_it_gets_real_code_without_spills(tree, arch, request):
     kernels = [first_legal(tree, arch, MMA, problem) for problem in (GATED.at(16), ROUTED.at(4))]
+    if BUFFERED.name in spaces.select(arch)[0].solvers:
+        kernels.append(first_legal(tree, arch, BUFFERED, GATED))
     for kernel, resources in built(tree, arch, kernels, request).items():
         # Where the compiler knows no matrix instruction the kernel is empty. A real one holds a unit of each column.
         assert (resources.registers > 32, resources.scratch_bytes) == (True, 0), kernel.name
+
+
+@pytest.mark.parametrize("arch", ["sm_75", "sm_86", "sm_89", "sm_90", "sm_120"])
+def test_nvidia_cards_stage_every_shape_of_a_token_and_look_ahead(tree, arch):
+    space = spaces.select(arch)[0]
+    [solver] = [solver for solver in (STAGED, BUFFERED) if solver.name in space.solvers]
+    for problem in samples.problems(
+        tree, lambda p: p.batch == 1 and p.rows * p.k >= 1 << 20 and solver.serves(p, tree)
+    ):
+        assert first_legal(tree, arch, solver, problem)
+    assert all(any(space.solvers[s.name].in_model["look_ahead"]) for s in (solver, MMVQ, MMA))
 
 
 @pytest.mark.parametrize("arch", ["sm_90", "gfx1201"])
