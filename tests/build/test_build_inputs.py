@@ -8,6 +8,7 @@ import pytest
 import trees
 
 from tuner.build import dependencies
+from tuner.build.own_code import OwnCode
 from tuner.database import shipped
 from tuner.llamacpp.source.tree import Tree
 from tuner.support import paths
@@ -35,7 +36,7 @@ def fingerprints(root):
     return {name: dependencies.fingerprint(Tree.at(root), backend) for name, backend in BACKENDS.items()}
 
 
-def test_a_change_to_what_the_kernels_include_or_call_makes_records_stale_and_no_other(tree):
+def test_a_change_to_what_the_kernels_include_or_call_voids_trials_and_no_other(tree):
     root = Path("tree")
     trees.copy_for_apply(tree, root)
     shutil.copytree(tree.root / "ggml/src", root / "ggml/src", dirs_exist_ok=True)
@@ -69,8 +70,9 @@ def test_each_solver_has_its_own_files_and_the_services_if_it_calls_them(tree, t
 
 
 def test_the_shipped_records_are_not_stale(tree):
-    made_from = {record.provenance.kernel_source for record in shipped.records().values()}
-    assert made_from == {dependencies.fingerprint(tree, BACKENDS["cuda"])}
+    code = OwnCode(tree, BACKENDS["cuda"])
+    assert shipped.records()
+    assert [record.problem.key for record in shipped.records().values() if code.stale(record)] == []
 
 
 OWN = "-DCMAKE_CXX_COMPILER=/bin/sh", "-DGGML_CUDA=ON", "-DCMAKE_CUDA_COMPILER=/opt/cuda/bin/nvcc"

@@ -14,7 +14,7 @@ from tuner.commands.db import browse, merge, transfer, verify
 from tuner.commands.db.selection import Selection
 from tuner.core.config import STOCK
 from tuner.core.ops.matmul.problem import Matmul
-from tuner.core.records import Entry, Outcome, Record, Replay
+from tuner.core.records import Entry, Measurement, Outcome, Record, Replay, Trial
 from tuner.search.limits import FindMode, Limits
 from tuner.session import start
 from tuner.support.errors import TunerError
@@ -88,10 +88,18 @@ def test_hybrid_searches_only_the_misses_and_full_searches_again(session, load):
     assert search(session, load, FindMode.FULL).counts[Outcome.OK] == 3
 
 
-def test_a_stale_record_is_the_first_trial_of_a_new_search(session, load):
+@pytest.mark.parametrize(("cost", "searched"), [(0.9, False), (0.97, True)])
+def test_a_stale_record_is_searched_again_only_if_it_no_longer_gains(session, load, cost, searched):
     plant(session, load, UNUSUAL, replay=Replay.PASSED, kernel_source="older")
+    session.store.add(Trial(load.jobs[0].problem, *UNUSUAL.choice, Measurement(Outcome.OK, "", 10 * cost, 10)))
+    assert bool(search(session, load, FindMode.HYBRID).counts[Outcome.OK]) == searched
+
+
+def test_a_record_whose_own_code_is_the_same_needs_no_trial(session, load):
+    own_code = session.builder.code.of(load.jobs[0].problem, UNUSUAL.solver)
+    plant(session, load, UNUSUAL, replay=Replay.PASSED, kernel_source="older", own_code=own_code)
     search(session, load, FindMode.HYBRID)
-    assert (tried(session, load)[0], len(tried(session, load)) > 1) == (UNUSUAL.choice, True)
+    assert (tried(session, load), session.store.current_record(load.jobs[0].problem).best) == ([], UNUSUAL)
 
 
 def test_a_neighbours_record_only_seeds(session, load):

@@ -218,7 +218,10 @@ def test_a_search_starts_from_the_legal_records_of_neighbouring_shapes(tree, tmp
     with database.opened(tmp_path / "tuning.db") as store:
         for step, config in enumerate([*illegal, good], 1):
             store.records.put(stored.record(Matmul("q4_K", 4096, 4096 + 256 * step), Entry("mmvq", config, 8.0)))
-        grid, own = hopper.legal(MMVQ, problem, tree, "sm_90", 132), TargetStore(store, stored.H100, stored.MADE_BY, 0)
+        grid, own = (
+            hopper.legal(MMVQ, problem, tree, "sm_90", 132),
+            TargetStore(store, stored.H100, stored.MADE_BY, 0, None),
+        )
         search = SolverSearch.resumed(SimpleNamespace(problem=problem), MMVQ, hopper.solvers["mmvq"], grid, own)
         proposed = search.study.ask(5)
     assert proposed.index(good) < proposed.index(first[0])
@@ -237,7 +240,7 @@ def test_relatives_are_ordered_by_gate_batch_rows_and_k(tmp_path, nothing_shippe
     with database.opened(tmp_path / "tuning.db") as store:
         store.records.put(*map(stored.record, nearest_first[::-1], entries[::-1]))
         store.records.put(stored.record(Matmul("q6_K", 4096, 4096), stored.entry(MMVQ, 8.0, nwarps=16)))
-        found = relatives(TargetStore(store, stored.H100, stored.MADE_BY, 0), MMVQ, problem)
+        found = relatives(TargetStore(store, stored.H100, stored.MADE_BY, 0, None), MMVQ, problem)
     assert found == [entry.config for entry in entries]
 
 

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Self
 
 from profiler.resources import Resources
-from tuner.build import dependencies
+from tuner.build.own_code import OwnCode
 from tuner.core.config import Config
 from tuner.core.loadable import Loadable
 from tuner.core.problem import Problem
@@ -79,8 +79,12 @@ class Builder:
     warp_size: int
 
     @cached_property
+    def code(self) -> OwnCode:
+        return OwnCode(self.tree, self.backend)
+
+    @property
     def kernel_source(self) -> str:
-        return dependencies.fingerprint(self.tree, self.backend)
+        return self.code.whole
 
     @cached_property
     def maker(self) -> KernelMaker:

@@ -15,7 +15,7 @@ from tuner.targets.solvers.solver import KERNELS, Solver
 
 _UPSTREAM_FOLDERS = "ggml/src/ggml-cuda", "ggml/src", "ggml/include"
 # A kernel reaches upstream's routines only through the pointers that this file fills in.
-_SERVICES, _SERVICE_CALL = "tuner-services.cuh", "upstream->"
+SERVICES, _SERVICE_CALL = "tuner-services.cuh", "upstream->"
 _INCLUDE = re.compile(r'^[ \t]*#[ \t]*include[ \t]*"([\w./-]+)"', re.MULTILINE)
 _DEFINITION = re.compile(r"^(?!static\b)[A-Za-z_][^\n(=;]*?\b(\w+)\(", re.MULTILINE)
 _WORD = re.compile(r"[A-Za-z_]\w*")
@@ -32,7 +32,7 @@ def of(tree: Tree, backend: Backend, solvers: Iterable[Solver[Any]]) -> Sources:
     own = list(solvers)
     ours = _with_our_headers([path for solver in own for path in (solver.template, solver.header)])
     if any(_SERVICE_CALL in text for text in ours.values()):
-        ours |= _with_our_headers([backend.hook.with_name(_SERVICES)])
+        ours |= _with_our_headers([backend.hook.with_name(SERVICES)])
     included = [name for text in ours.values() for name in _upstream_headers(tree, _UPSTREAM_FOLDERS[0], text)]
     stock = [name for name in backend.stock_sources if (tree.root / name).exists()]
     upstream = _closure(tree, [*stock, *included], set(_WORD.findall("\n".join(ours.values()))))
@@ -59,11 +59,16 @@ def _with_our_headers(files: list[Path]) -> dict[Path, str]:
     return texts
 
 
+def places(header: str, folder: str) -> list[str]:
+    """Where an included header may be: in the tree, or by its name alone among ours."""
+    in_tree = (posixpath.normpath(f"{start}/{header}") for start in (folder, *_UPSTREAM_FOLDERS) if start)
+    return [*in_tree, posixpath.basename(header)]
+
+
 def _upstream_headers(tree: Tree, folder: str, text: str) -> Iterator[str]:
     """Each vendor's header is included under a condition, so a backend names its own."""
     for header in _INCLUDE.findall(text):
-        places = (posixpath.normpath(f"{start}/{header}") for start in (folder, *_UPSTREAM_FOLDERS))
-        found = next((name for name in places if (tree.root / name).is_file()), None)
+        found = next((name for name in places(header, folder) if (tree.root / name).is_file()), None)
         if found and not re.search(r"/(vendors|ggml-tuner)/|^\.\.", found):
             yield found
 

@@ -30,7 +30,9 @@ Cmake = Annotated[
     typer.Option(callback=_cmake_options, help="A CMake option for llama.cpp, like -DGGML_LTO=ON. Repeatable."),
 ]
 Tools = Annotated[list[str] | None, typer.Option(help="A llama.cpp program to build, or `none`. Repeatable.")]
-Batch = Annotated[str | None, typer.Option(help="The batch sizes to tune, like 1,4,512. Default: 1 and the ubatch.")]
+Batch = Annotated[
+    str | None, typer.Option(help="The batch sizes to tune, like 1,4,512. Default: what the server needs.")
+]
 Ubatch = Annotated[int | None, typer.Option(min=1, max=1 << 16, help="llama.cpp's -ub. Default: 512.")]
 Database = Annotated[Path | None, typer.Option(help="The database. Default: one in your user data folder.")]
 Targets = Annotated[

@@ -7,7 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from tuner import database
-from tuner.build import dependencies, generated
+from tuner.build import generated
+from tuner.build.own_code import OwnCode
 from tuner.commands.db import replay
 from tuner.commands.db.selection import Selection, existing, inventory
 from tuner.core.records import Layer, Record, Replay
@@ -41,14 +42,14 @@ def apply(
         changes.PATCH.check(patch)
     tree = Tree.at(llama_cpp)
     hooks.hooked_files(tree)
-    source_of = cache(lambda backend: dependencies.fingerprint(tree, BACKENDS[backend]))
+    code_of = cache(lambda backend: OwnCode(tree, BACKENDS[backend]))
     with database.reading(existing(db)) as store:
         stored = store.contents(system)
         contents = selection.of(stored)
         targets = _targets(contents.records, named=bool(selection.targets))
         wanted = [record for record in contents.records if record.tuned and record.target in targets]
         wanted.sort(key=lambda record: (str(record.target), record.problem.key))
-        reasons = [_unfit(store, r, tree, source_of(r.target.backend), verified_only) for r in wanted]
+        reasons = [_unfit(store, r, code_of(r.target.backend), verified_only) for r in wanted]
     fit = [record for record, why in zip(wanted, reasons, strict=True) if not why]
     skipped = [key_json(r.target, r.problem) | {"reason": why} for r, why in zip(wanted, reasons, strict=True) if why]
     limits = list(dict.fromkeys(limit for target in targets for limit in BACKENDS[target.backend].limits(tree)))
@@ -64,6 +65,11 @@ def apply(
         own = [record for record in fit if record.target == target]
         kernels = {r.problem: validity.solver_of(target, *r.best.choice).kernel(r.problem, r.best.config) for r in own}
         tables.append(TargetKernels(target, _warp_size(target, space_file), kernels))
+    if older := sum(record.provenance.kernel_source != code_of(record.target.backend).whole for record in fit):
+        limits.append(
+            f"{older} of the records were timed against other sources than these. The code that they run is the same; "
+            "`tuner run --find-mode fast` checks that stock has not overtaken them."
+        )
     return _made(tree, generated.files(tree, tables), check, patch) | {
         "applied": [key_json(r.target, r.problem) | {"solver": r.best.solver, "verified": r.verified} for r in fit],
         "skipped": skipped,
@@ -102,14 +108,15 @@ def _targets(records: Sequence[Record], named: bool) -> set[Target]:
     return own | {t for t in every - own if any(replay.may_be(t, device) for device in BACKENDS[t.backend].devices())}
 
 
-def _unfit(store: database.Database, record: Record, tree: Tree, kernel_source: str, verified_only: bool) -> str | None:
+def _unfit(store: database.Database, record: Record, code: OwnCode, verified_only: bool) -> str | None:
+    tree = code.tree
     if fault := validity.entry_fault(record, record.best, tree):
         return f"invalid: {fault}"
     if not validity.solver_of(record.target, *record.best.choice).serves(record.problem, tree):
         return f"{record.best.solver} is unsupported for it in this llama.cpp"
     if record.replay == Replay.FAILED or record.best.choice in store.trials.refuted(record):
         return "failed its verification; `tuner db drop` lets the next solver serve"
-    if record.provenance.kernel_source != kernel_source:
+    if code.stale(record):
         return _STALE
     return "not verified on this machine" if verified_only and not record.verified else None
 

@@ -1,7 +1,7 @@
 """What is kept: trials and records."""
 
 import dataclasses
-from collections.abc import Container
+from collections.abc import Callable, Container
 from dataclasses import dataclass
 from enum import StrEnum
 from typing import Any, TypedDict
@@ -133,6 +133,12 @@ class Provenance:
     """A hash of our kernels and of the upstream code that they call or compete with."""
     compiler: str
     driver: str
+    own_code: str = ""
+    """In a record, a hash of only that part which its serving solver runs."""
+
+
+OwnCodeOf = Callable[[Problem, str], str]
+"""By problem and solver."""
 
 
 class Layer(StrEnum):
@@ -197,6 +203,13 @@ class Record:
     @property
     def candidates(self) -> tuple[Entry, ...]:
         return tuple(entry for entry in self.entries if not entry.accepted)
+
+    def made_with(self, kernel_source: str, own_code: OwnCodeOf) -> bool:
+        """Whether the code that its serving solver runs is the same in these sources."""
+        made = self.provenance
+        if made.kernel_source == kernel_source:
+            return True
+        return bool(made.own_code) and made.own_code == own_code(self.problem, self.best.solver)
 
     def reopen(self) -> "Record":
         best = dataclasses.replace(self.best, evidence={**self.best.evidence, "reopened": True})

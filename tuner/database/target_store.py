@@ -1,11 +1,12 @@
 """The database as one run sees it: one target, with one set of kernel sources and one compiler."""
 
+import dataclasses
 from collections.abc import Iterable
 from dataclasses import dataclass
 
 from tuner.core.config import Config
 from tuner.core.problem import Problem
-from tuner.core.records import Entry, Provenance, Record, SearchDecision, Trial
+from tuner.core.records import Entry, OwnCodeOf, Provenance, Record, SearchDecision, Trial
 from tuner.core.target import Target
 from tuner.database import Database
 
@@ -16,6 +17,7 @@ class TargetStore:
     target: Target
     provenance: Provenance
     max_workspace_bytes: int
+    own_code: OwnCodeOf
 
     def trials(self, problem: Problem) -> list[Trial]:
         return self.database.trials.of(self.target, self.provenance, problem)
@@ -38,17 +40,20 @@ class TargetStore:
 
     def new_record(self, problem: Problem, *entries: Entry) -> Record:
         """It is not stored."""
-        return Record(self.target, problem, entries, self.provenance)
+        made_by = dataclasses.replace(self.provenance, own_code=self.own_code(problem, entries[0].solver))
+        return Record(self.target, problem, entries, made_by)
 
     def put(self, *records: Record) -> None:
         self.database.records.put(*records)
 
     def stale(self, record: Record) -> bool:
-        made, now = record.provenance, self.provenance
-        return (made.kernel_source, made.compiler) != (now.kernel_source, now.compiler)
+        return record.provenance.compiler != self.provenance.compiler or not self.has_the_code_of(record)
+
+    def has_the_code_of(self, record: Record) -> bool:
+        return record.made_with(self.provenance.kernel_source, self.own_code)
 
     def current_record(self, problem: Problem) -> Record | None:
-        """One that may serve as it is: verified on this machine, with these kernel sources and this compiler."""
+        """One that may serve as it is: verified on this machine, with the same code and this compiler."""
         record = self.record(problem)
         usable = record and record.verified and record.best.workspace_bytes <= self.max_workspace_bytes
         return record if record and usable and not self.stale(record) else None

@@ -9,7 +9,7 @@ class FindMode(StrEnum):
     FAST = "fast"
     """Records only, verified on this device."""
     HYBRID = "hybrid"
-    """Search the problems that have no current record."""
+    """Search the problems that have no record, or a stale one that no longer gains."""
     FULL = "full"
     """Search every problem again."""
 
@@ -25,6 +25,8 @@ class Limits:
     mode: FindMode = FindMode.HYBRID
     open_ended: bool = True
     """Whether time that is left before `until` goes into more trials."""
+    min_gain: float = 0.05
+    """A stale record that still gains this much is not searched again."""
 
     @property
     def seconds_left(self) -> float | None:

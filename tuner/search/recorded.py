@@ -25,6 +25,17 @@ def unproven(store: TargetStore, builder: Builder, problem: Problem) -> list[Ker
     return [builder.kernel(problem, *entry.choice) for entry in entries if entry.solver in solvers]
 
 
+def holds(store: TargetStore, problem: Problem, min_gain: float) -> bool:
+    """Whether its record spares a search. A stale one does if its trial with these sources has shown the gain."""
+    record = store.record(problem)
+    if not record or not record.settled or record.best.workspace_bytes > store.max_workspace_bytes:
+        return False
+    replayed = (trial.result for trial in store.trials(problem) if (trial.solver, trial.config) == record.best.choice)
+    return not store.stale(record) or any(
+        result.outcome == Outcome.OK and (result.cost or 1) * (1 + min_gain) <= 1 for result in replayed
+    )
+
+
 def try_all(trials: TrialRunner, problems: Sequence[Problem]) -> list[Trial]:
     """What proves wrong is withdrawn, and then the record's other solvers get their trials."""
     made, store, builder = [], trials.store, trials.runner.builder

@@ -107,10 +107,7 @@ class Searcher:
             return len(search.study.grid)
         if limits.mode == FindMode.FULL:
             return search.study.measured + search.usual_quota(jobs)
-        store = self.trials.store
-        record = store.record(search.job.problem)
-        fits = record and record.best.workspace_bytes <= store.max_workspace_bytes
-        return 0 if record and fits and record.settled and not store.stale(record) else search.usual_quota(jobs)
+        return 0 if recorded.holds(self.trials.store, search.job.problem, limits.min_gain) else search.usual_quota(jobs)
 
     def _rounds(self, searches: Sequence[SolverSearch], limits: Limits) -> Generator[Trial, None, None]:
         """Where that disturbs no timing, the next round compiles while this one is measured."""

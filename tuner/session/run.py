@@ -60,7 +60,8 @@ def _decided(
 ) -> Decision:
     announce(workload)
     until = time.monotonic() + share_of_budget * options.budget_seconds if options.budget_seconds else None
-    findings = session.searcher.search(workload.jobs, Limits(options.trials, until, options.find_mode))
+    limits = Limits(options.trials, until, options.find_mode, min_gain=options.min_gain)
+    findings = session.searcher.search(workload.jobs, limits)
     findings = dataclasses.replace(findings, new=findings.new - pending.keys())
     return rule.apply(session.searcher, workload, findings, options.min_gain, pending=pending)
 

@@ -58,7 +58,7 @@ class DeviceBuild:
             target = worker.call(SET_UP_SECONDS, Bench.find_target)
             builder.backend.check_target(target, device)
             worker.setup = dataclasses.replace(self.setup, target=str(target))
-            store = TargetStore(opened, target, provenance, self.max_workspace_bytes)
+            store = TargetStore(opened, target, provenance, self.max_workspace_bytes, builder.code.of)
             with tracing.started(self.tracer, worker.setup):
                 yield Session(device, self.space, self.base, Runner(worker, builder, retaker), store, tracing)
 

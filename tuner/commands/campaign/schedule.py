@@ -133,7 +133,8 @@ class Schedule:
             until = end if end - started < 1.5 * length else started + length
             if timed := end < math.inf:
                 progress.say(f"{self._target}: {duration.spelled(end - started)} of search to go.")
-            limits = Limits(self._campaign.options.trials, until, open_ended=timed)
+            options = self._campaign.options
+            limits = Limits(options.trials, until, open_ended=timed, min_gain=options.min_gain)
             if not self._search_in_parallel([steps.Search(hand, limits) for hand in hands]):
                 faults = 1 + (faults if time.time() - started < _FORGIVEN_AFTER_SECONDS else 0)
 

@@ -8,7 +8,6 @@ from tuner.accept import alone
 from tuner.build.candidates import Compiled, Refused, require_a_working_compiler
 from tuner.core.records import Measurement, Outcome, Record, Replay, Trial
 from tuner.core.target import Target
-from tuner.database.target_store import TargetStore
 from tuner.session import start
 from tuner.session.options import Options
 from tuner.session.session import Session
@@ -48,7 +47,7 @@ def replay(
 def _verdict(session: Session, record: Record, built: Compiled | Refused) -> Measurement:
     """A range is tried at both ends."""
     if isinstance(built, Refused):
-        if not _made_with(session.store, record):
+        if not session.store.has_the_code_of(record):
             why = f"it was made with other kernel sources, and does not compile with these: {built.complaint}"
             return Measurement(Outcome.QUARANTINED, why)
         return Measurement(Outcome.FAILED, f"it does not compile: {built.complaint}")
@@ -71,13 +70,9 @@ def _verdict(session: Session, record: Record, built: Compiled | Refused) -> Mea
     return verdict
 
 
-def _made_with(store: TargetStore, record: Record) -> bool:
-    return record.provenance.kernel_source == store.provenance.kernel_source
-
-
 def _write(session: Session, record: Record, verdict: Measurement) -> None:
     # Being right with other kernel sources does not show that it is still fast, which a run must.
-    passed = Replay.PASSED if _made_with(session.store, record) else Replay.PENDING
+    passed = Replay.PASSED if session.store.has_the_code_of(record) else Replay.PENDING
     with session.store.database.transaction():
         if verdict.outcome == Outcome.WRONG:
             session.trials.keep(Trial(record.problem.tuned_at, *record.best.choice, verdict))

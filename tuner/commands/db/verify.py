@@ -6,7 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from tuner import database
-from tuner.build import bundle, dependencies
+from tuner.build import bundle
+from tuner.build.own_code import OwnCode
 from tuner.commands.db import replay, transfer
 from tuner.commands.db.selection import Selection, existing
 from tuner.core.records import Outcome, Record, Withdrawal
@@ -94,10 +95,10 @@ def _tree(options: Options) -> Tree:
 
 
 def _static(contents: Contents, tree: Tree) -> _Findings:
-    source_of = cache(lambda backend: dependencies.fingerprint(tree, BACKENDS[backend]))
+    code_of = cache(lambda backend: OwnCode(tree, BACKENDS[backend]))
     found = _Findings(list(contents.faults))
     for record in contents.records:
-        if record.provenance.kernel_source != source_of(record.target.backend):
+        if code_of(record.target.backend).stale(record):
             found.stale.append(record)
         faults = {entry.choice: why for entry in record.entries if (why := validity.entry_fault(record, entry, tree))}
         for choice, why in faults.items():

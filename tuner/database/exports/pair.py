@@ -101,7 +101,8 @@ def read(path: Path) -> Contents:
             chosen = {solver: read_config(solver, text) for solver, text in configs.items()}
             for solver, config in chosen.items():
                 validity.solver_of(target, solver, config)
-            made_by = Provenance(notes["device"], notes["kernel_source"], notes["compiler"], notes["driver"])
+            named = notes["device"], notes["kernel_source"], notes["compiler"], notes["driver"]
+            made_by = Provenance(*named, notes.get("own_code", ""))
             where, (number, times) = find_path, find[key]
             entries = tuple(
                 _entry(solver, chosen.get(solver, ()), values, notes["evidence"].get(solver, {}))

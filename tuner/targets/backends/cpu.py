@@ -12,7 +12,7 @@ from tuner.core.target import Target
 from tuner.llamacpp.source import hooks
 from tuner.support import process
 from tuner.targets.backends.compiler import host_compiler
-from tuner.targets.backends.interface import Costs, Device, Toolchain
+from tuner.targets.backends.interface import Costs, Device, Toolchain, Vendor
 from tuner.targets.backends.libraries import LibraryBackend
 from tuner.targets.backends.timers import HostClock
 
@@ -24,6 +24,7 @@ class Cpu(LibraryBackend):
     hook = hooks.SOURCES / "cpu" / "tuner-hook-cpu.h"
     entries_file = "tuner-entries-cpu.h"
     stock_sources: Sequence[str] = ("ggml/src/ggml-cpu/ggml-cpu.c",)
+    vendor = Vendor(handed=("type_traits_cpu",))
     fuses = False
     timer = HostClock()
     compiles_while_timing = False

@@ -15,7 +15,7 @@ from tuner.support import process
 from tuner.support.errors import InputError, TunerError
 from tuner.targets.backends import cuda_devices
 from tuner.targets.backends.compiler import POSITION_INDEPENDENT, Compiler, host_compiler
-from tuner.targets.backends.gpu import STOCK_MATMULS, GpuBackend
+from tuner.targets.backends.gpu import NVIDIA, STOCK_MATMULS, GpuBackend
 from tuner.targets.backends.interface import Device, Instruments, Toolchain, TracerRecipe
 
 # CUPTI prepares each node of a graph before any of it runs. With short graphs, it does so while the GPU runs the last.
@@ -26,6 +26,7 @@ class Cuda(GpuBackend):
     name = "cuda"
     device_kind = "NVIDIA GPU"
     stock_sources: Sequence[str] = (*STOCK_MATMULS, "ggml/src/ggml-cuda/vendors/cuda.h")
+    vendor = NVIDIA
     compiler_advice = "nvcc 13.2 is known to miscompile these kernels; CUDACXX chooses another."
 
     @property

@@ -8,11 +8,22 @@ from tuner.llamacpp import placement as placing
 from tuner.llamacpp.placement import Placement
 from tuner.llamacpp.source import hooks
 from tuner.llamacpp.source.tree import Tree
-from tuner.targets.backends.interface import Costs, Device
+from tuner.targets.backends.interface import Costs, Device, Vendor
 from tuner.targets.backends.libraries import LibraryBackend
 from tuner.targets.backends.timers import GraphEvents
 
 STOCK_MATMULS = tuple(f"{hooks.GPU_FOLDER}/{name}.cu" for name in ("mmvq", "mmq", "mmq-few", "mmvf", "mmf"))
+_MUSA = r"GGML_USE_MUSA|__MUSA_\w+|GGML_CUDA_CC_IS_(MTHREADS|QY|PH)\w*"
+NVIDIA = Vendor(
+    absent=rf"{_MUSA}|GGML_USE_HIP|GGML_HIP_\w+|GGML_COMMON_(DECL|IMPL)_(HIP|MUSA|METAL|SYCL)|__(HIP|gfx|GFX)\w+"
+    r"|(MMVQ_PARAMETERS_|GGML_CUDA_CC_IS_)?(RDNA|CDNA|GCN)\w*|GGML_CUDA_CC_IS_AMD|(?i:amd_\w+_available)",
+    present="GGML_CUDA_CC_IS_NVIDIA",
+)
+AMD = Vendor(
+    absent=rf"{_MUSA}|GGML_CUDA_CC_IS_NVIDIA|GGML_CUDA_USE_PDL|TUNER_HOPPER_DEVICE_CODE"
+    r"|MMVQ_PARAMETERS_(TURING|GB10|ORIN)|(?i:((volta|turing|ampere|blackwell)_mma|cp_async)_available)",
+    present="GGML_USE_HIP|GGML_CUDA_CC_IS_AMD",
+)
 NO_GRAPHS = {"GGML_CUDA_DISABLE_GRAPHS": "1"}
 
 

@@ -10,7 +10,7 @@ from profiler.tracing.tools import Rocprofv3
 from tuner.core.target import Target
 from tuner.targets.backends import hip_devices, hip_install, hip_toolchain
 from tuner.targets.backends.compiler import host_compiler
-from tuner.targets.backends.gpu import NO_GRAPHS, STOCK_MATMULS, GpuBackend
+from tuner.targets.backends.gpu import AMD, NO_GRAPHS, STOCK_MATMULS, GpuBackend
 from tuner.targets.backends.interface import Device, Instruments, Toolchain, TracerRecipe
 
 
@@ -18,6 +18,7 @@ class Hip(GpuBackend):
     name = "hip"
     device_kind = "AMD GPU"
     stock_sources: Sequence[str] = (*STOCK_MATMULS, "ggml/src/ggml-cuda/vendors/hip.h")
+    vendor = AMD
     compiler_advice = "ROCM_PATH or HIP_PATH chooses another ROCm."
 
     @property

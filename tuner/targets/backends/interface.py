@@ -134,6 +134,17 @@ class Instruments(Protocol):
     def sensor(self, device: Device) -> Sensor: ...
 
 
+@dataclass(frozen=True)
+class Vendor:
+    """Which of the code that backends share can run on this one. The patterns match whole names."""
+
+    absent: str = "(?!)"
+    """Macros that are never defined, tests that always fail, and constants that nothing equals."""
+    present: str = "(?!)"
+    handed: Sequence[str] = ()
+    """Upstream's definitions that the hook hands to every kernel."""
+
+
 class Backend(ABC):
     name: str
     device_kind: str
@@ -144,6 +155,7 @@ class Backend(ABC):
     """The file that hands its calls to the table. The anchors that call it are in the same folder."""
     stock_sources: Sequence[str]
     """Upstream's kernels that ours are timed against. What they include and call is found from them."""
+    vendor = Vendor()
     fuses: bool
     """Whether it runs several nodes of a graph as one call."""
     rungs: Sequence[int] = ()
