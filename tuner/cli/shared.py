@@ -19,7 +19,7 @@ def _targets(given: list[str] | None) -> list[str] | None:
     return given and (lists.names(given) or given)
 
 
-ARCH = "A family (rdna4, hopper, cpu) or an exact id (gfx1201, sm_90)."
+ARCH = "A family (rdna4, hopper, cpu), an exact id (gfx1201, sm_90) or a card (4090, '9070 XT')."
 MODEL = "A GGUF file, hf:OWNER/REPO/FILE, hf:OWNER/REPO:QUANT or synth:NAME."
 Arch = Annotated[str | None, typer.Option(help=f"{ARCH} Default: what is detected.")]
 DeviceNumber = Annotated[int | None, typer.Option(help="The device's number in `tuner doctor`.")]
@@ -30,9 +30,7 @@ Cmake = Annotated[
     typer.Option(callback=_cmake_options, help="A CMake option for llama.cpp, like -DGGML_LTO=ON. Repeatable."),
 ]
 Tools = Annotated[list[str] | None, typer.Option(help="A llama.cpp program to build, or `none`. Repeatable.")]
-Batch = Annotated[
-    str | None, typer.Option(help="The batch sizes to tune, like 1,4,512. Default: what the server needs.")
-]
+Batch = Annotated[str | None, typer.Option(help="The batch sizes to tune, like 1,4,512. Default: the server's.")]
 Ubatch = Annotated[int | None, typer.Option(min=1, max=1 << 16, help="llama.cpp's -ub. Default: 512.")]
 Database = Annotated[Path | None, typer.Option(help="The database. Default: one in your user data folder.")]
 Targets = Annotated[

@@ -131,7 +131,7 @@ def plan(
     ] = False,
     as_json: Json = False,
 ) -> None:
-    """Show what would be tuned. Needs no GPU."""
+    """Show what would be tuned, and what is at stake. Needs no GPU."""
     options = Options(
         model=model,
         arch=arch,

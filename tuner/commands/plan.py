@@ -1,28 +1,34 @@
 """What a run would tune, from the model's header. It needs no device, and times nothing."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from tuner.build import fitness
 from tuner.build.candidates import Builder, Compiled, require_a_working_compiler
+from tuner.commands import forecast
 from tuner.core.config import Config
 from tuner.core.problem import Problem
 from tuner.llamacpp.model import estimate
+from tuner.llamacpp.model.footprint import OFFLOADED_BATCH, Footprint
 from tuner.llamacpp.source import architectures, default
+from tuner.measure.workload import MINOR_WEIGHT
+from tuner.search.solver_search import usual_trials
 from tuner.session import serving
 from tuner.session.options import Options
 from tuner.session.session import Request
 from tuner.support import progress
 from tuner.support.errors import InputError
-from tuner.targets import hardware
+from tuner.targets import cards, hardware
+from tuner.targets.backends.interface import Backend
 from tuner.targets.backends.registry import BACKENDS
+from tuner.targets.cards import Card
 from tuner.targets.solvers.solver import Kernel
 from tuner.targets.spaces import space as spaces
 from tuner.targets.spaces.grid import Grid
-from tuner.targets.spaces.space import Architecture
+from tuner.targets.spaces.space import Architecture, Space
 
 # Without the device, constraints that ask for its size get that of a mid-range card.
 _ASSUMED_COMPUTE_UNITS = 64
@@ -43,36 +49,31 @@ def _of(options: Options, compile_kernels: bool) -> dict[str, Any]:
     model = request.model
     space, ids = spaces.select(options.arch or hardware.choose(None, None, options.space)[0].arch, options.space)
     backend = BACKENDS[space.backend]
-    exact, units = ids[-1], _ASSUMED_COMPUTE_UNITS
-    if present := [device for device in backend.devices() if device.arch in ids]:
-        device = hardware.preferred(present)
-        exact, units = device.arch, device.compute_units
+    card = _card(options.arch, backend, ids)
+    exact, units = (card.arch, card.compute_units) if card else (ids[-1], _ASSUMED_COMPUTE_UNITS)
     toolchain = backend.toolchain([exact]) if compile_kernels else None
     tree = default.tree(options.llama_cpp)
+    footprint = Footprint(model, tree, request.placement, not backend.last_resort)
 
-    found: dict[Problem, list[str]] = {}
-    for size in request.batches.covering(backend.rungs):
-        at_this_size, skipped = estimate.problems(model, tree, size, backend.fuses)
-        found |= sorted(at_this_size.items(), key=lambda item: -item[0].operations * len(item[1]))
-    problems, selected = [], []
-    for problem, tensors in found.items():
-        if not (solvers := space.solvers_for(problem, tree)):
-            skipped += [estimate.Skipped(tensor, estimate.no_solver(problem)) for tensor in tensors]
-            continue
-        grids = {solver: space.legal(solver, problem, tree, exact, units) for solver in solvers}
+    found, skipped = _dispatched(request, footprint, space)
+    problems, selected, trials = [], [], 0
+    for problem, (calls, share) in found.items():
+        grids = {
+            solver: space.legal(solver, problem, tree, exact, units) for solver in space.solvers_for(problem, tree)
+        }
         sizes = {solver.name: len(grid) for solver, grid in grids.items()}
-        problems.append(
-            problem.to_json() | {"calls": len(tensors), "candidates": sum(sizes.values()), "solvers": sizes}
-        )
-        for solver, grid in grids.items() if toolchain else ():
-            first = [solver.config(values) for values in space.solvers[solver.name].first]
-            selected += [
-                (problem, solver.kernel(problem, config))
-                for config in _selection(grid, first)[: _SLOW_PER_PROBLEM if solver.own_unit else None]
-            ]
-    warnings = backend.limits(tree)
-    if model.architecture not in architectures.enums(tree):
-        warnings.append(f"This llama.cpp cannot load the model: it has no architecture {model.architecture!r}.")
+        counts = {"calls": calls, "share": share, "candidates": sum(sizes.values()), "solvers": sizes}
+        problems.append(problem.to_json() | counts)
+        weight = 1 if problem.batch in request.batches.main else MINOR_WEIGHT
+        largest = max(share for other, (_, share) in found.items() if other.batch == problem.batch)
+        for solver, grid in grids.items():
+            own = space.solvers[solver.name]
+            first = [config for config in map(solver.config, own.first) if grid.code(config) is not None]
+            trials += min(usual_trials(own, weight, share / largest, len(first)), len(grid))
+            chosen = _selection(grid, first)[: _SLOW_PER_PROBLEM if solver.own_unit else None] if toolchain else ()
+            selected += [(problem, solver.kernel(problem, config)) for config in chosen]
+    checks = forecast.check_seconds(backend, len({p.batch for p in found}), {p: n for p, (n, _) in found.items()})
+    limits = forecast.limits(footprint, card)
     result = {
         "arch": exact,
         "family": space.family,
@@ -80,8 +81,11 @@ def _of(options: Options, compile_kernels: bool) -> dict[str, Any]:
         "stand_in": model.stand_in is not None,
         "main_batches": list(request.batches.main),
         "problems": problems,
-        "skipped": [dataclasses.asdict(item) for item in dict.fromkeys(skipped)],
-        "warnings": warnings,
+        "skipped": [dataclasses.asdict(item) for item in skipped],
+        **limits,
+        "trials": trials,
+        "seconds": trials * forecast.trial_seconds(backend) + checks,
+        "warnings": [*backend.limits(tree), *_warnings(footprint, limits["memory_bytes"])],
     }
     if not toolchain:
         return result
@@ -95,12 +99,51 @@ def _of(options: Options, compile_kernels: bool) -> dict[str, Any]:
     }
 
 
+def _card(arch: str | None, backend: Backend, ids: Sequence[str]) -> Card | None:
+    """The one that is named, or else the one that is here."""
+    if arch and (named := cards.named(arch)):
+        return named
+    if not (present := [device for device in backend.devices() if device.arch in ids]):
+        return None
+    device = hardware.preferred(present)
+    listed = cards.named(device.name)
+    bandwidth = device.peak_bytes_per_second or (listed.bytes_per_second if listed else None)
+    return Card(device.name, device.arch, device.compute_units, bandwidth, device.memory_bytes)
+
+
+def _dispatched(
+    request: Request, footprint: Footprint, space: Space
+) -> tuple[dict[Problem, tuple[int, float]], list[estimate.Skipped]]:
+    """The problems that a run would tune, each with its calls and its share of a step's matmuls on the device."""
+    tree, backend = footprint.tree, BACKENDS[space.backend]
+    found: dict[Problem, tuple[int, float]] = {}
+    skipped = []
+    for size in request.batches.covering(backend.rungs):
+        kept = footprint.on_cpu if size < OFFLOADED_BATCH else ()
+        calls, left_out = estimate.problems(request.model, tree, size, backend.fuses, kept)
+        skipped += left_out
+        for problem, share in sorted(forecast.shares(calls, footprint.read(size)).items(), key=lambda item: -item[1]):
+            if space.solvers_for(problem, tree):
+                found[problem] = len(calls[problem]), share
+            else:
+                skipped += [estimate.Skipped(tensor, estimate.no_solver(problem)) for tensor in calls[problem]]
+    return found, list(dict.fromkeys(skipped))
+
+
+def _warnings(footprint: Footprint, memory: Mapping[str, int]) -> list[str]:
+    found, architecture = [], footprint.model.architecture
+    if architecture not in architectures.enums(footprint.tree):
+        found.append(f"This llama.cpp cannot load the model: it has no architecture {architecture!r}.")
+    if footprint.on_gpu and memory["available"] and memory["weights"] + memory["cache"] > memory["available"]:
+        found.append("The model may not fit the card. Then llama.cpp keeps more of it on the CPU, and less is tuned.")
+    return found
+
+
 def _selection(grid: Grid, first: Sequence[Config]) -> list[Config]:
     # One order for every problem, so that those of one type share most of their kernels.
     order = np.random.default_rng(0).integers(2**62, size=1 << 16)[grid.codes % (1 << 16)].argsort(kind="stable")
     sample = [grid.config(int(code)) for code in grid.codes[order[:_COMPILED_PER_PROBLEM]]]
-    legal = [config for config in first if grid.code(config) is not None]
-    return list(dict.fromkeys([*legal, *sample]))[:_COMPILED_PER_PROBLEM]
+    return list(dict.fromkeys([*first, *sample]))[:_COMPILED_PER_PROBLEM]
 
 
 def _compiled(

@@ -17,7 +17,7 @@ from tuner.measure.worker.table import Dispatch
 from tuner.support.errors import TunerError
 from tuner.targets.spaces.space import Space
 
-_MINOR_WEIGHT = 0.1
+MINOR_WEIGHT = 0.1
 
 
 @dataclass(frozen=True)
@@ -45,7 +45,7 @@ class Workload:
     """The batch sizes that lie between those of most steps."""
 
     def weight(self, batch: int) -> float:
-        return _MINOR_WEIGHT if batch in self.minor else 1
+        return MINOR_WEIGHT if batch in self.minor else 1
 
     def test(self, batch: int) -> str:
         return test_name(batch, self.served.placement)
@@ -96,7 +96,7 @@ def measure(runner: Runner, space: Space, model: Model, served: ServedModel, bat
         seconds = [d.calls.total() * max((b.verdict.time_us or 0) - b.neighbour_us, 0) / 1e6 for d, b in here]
         # A problem can take longer alone than in the model, where kernels overlap; still, shares cannot pass the whole.
         whole = max(step_seconds, sum(seconds))
-        rest = _MINOR_WEIGHT if batch in minor else 1, floor(batch, sizes)
+        rest = MINOR_WEIGHT if batch in minor else 1, floor(batch, sizes)
         jobs += [
             Job(d.problem, d.calls.total(), b, own / whole, *rest) for (d, b), own in zip(here, seconds, strict=True)
         ]

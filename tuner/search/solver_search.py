@@ -56,8 +56,12 @@ class SolverSearch:
 
     def usual_quota(self, jobs: Sequence[Job]) -> int:
         largest = max(job.share for job in jobs if job.problem.batch == self.job.problem.batch) or 1
-        weight = self.job.weight * max(self.job.share / largest, _LEAST_WEIGHT)
-        return max(math.ceil(self.space.trials * weight), min(self.space.trials, self.seeds))
+        return usual_trials(self.space, self.job.weight, self.job.share / largest, self.seeds)
+
+
+def usual_trials(space: SolverSpace, weight: float, share_of_largest: float, seeds: int) -> int:
+    """`weight` is that of the problem's batch size."""
+    return max(math.ceil(space.trials * weight * max(share_of_largest, _LEAST_WEIGHT)), min(space.trials, seeds))
 
 
 def relatives(store: TargetStore, solver: Solver[Any], problem: Problem) -> list[Config]:

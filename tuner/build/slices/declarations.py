@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import pairwise
 
 from tuner.build.slices import tokens as directives
 from tuner.build.slices.conditions import CLOSE, OPEN, outside_brackets
@@ -45,8 +46,8 @@ class Declaration:
         if self.is_enum:
             found = list(own)
         else:
-            found = [name for name, after in zip(outer, outer[1:], strict=False) if after in _AFTER_A_NAME]
-            found += [name for name, mark in zip(own[1:], own, strict=False) if mark == "*"][: own[0] == "typedef"]
+            found = [name for name, after in pairwise(outer) if after in _AFTER_A_NAME]
+            found += [name for mark, name in pairwise(own) if mark == "*"][: own[0] == "typedef"]
             found += outer[1:2] if outer[0] in _AGGREGATES and outer[2:3] == ["<"] else []
             found += _specialized_function(outer)
             found += _arguments(own) if own[0].isupper() and own[1:2] == ("(",) else []

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 
 from tuner.build.slices.conditions import Facts, truth
 
@@ -49,7 +50,7 @@ def read(text: str, facts: Facts) -> list[str]:
 
 
 def included(tokens: Sequence[str]) -> Iterator[str]:
-    return (name.strip('"') for word, name in zip(tokens, tokens[1:], strict=False) if word == "#include")
+    return (name.strip('"') for word, name in pairwise(tokens) if word == "#include")
 
 
 def _split(text: str) -> list[str]:

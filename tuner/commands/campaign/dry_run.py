@@ -1,26 +1,23 @@
 """What a campaign would do and about how long it would take, from the models' headers. It needs no device."""
 
-import itertools
 from collections import Counter
 from datetime import datetime
 from typing import Any
 
 from tuner.build import bundle
+from tuner.commands import forecast
 from tuner.commands.campaign.file import Campaign
 from tuner.core.problem import Problem
 from tuner.llamacpp.model import estimate, uses
 from tuner.llamacpp.source import default
 from tuner.llamacpp.source.tree import Tree
 from tuner.session.session import Request
-from tuner.support import duration, process
+from tuner.support import duration
 from tuner.support.errors import InputError, TunerError
 from tuner.targets import hardware
 from tuner.targets.backends.interface import Backend
 from tuner.targets.backends.registry import BACKENDS
 from tuner.targets.spaces import space as spaces
-
-# Of the final checks. A prompt is run a few times only.
-_GENERATED_STEPS, _PROMPT_STEPS = 1500, 30
 
 
 def estimated(campaign: Campaign) -> dict[str, Any]:
@@ -43,7 +40,7 @@ def estimated(campaign: Campaign) -> dict[str, Any]:
 def _target(campaign: Campaign, arch: str, devices: int, limit: float | None) -> dict[str, Any]:
     options = campaign.options
     space = campaign.changed(spaces.select(arch, options.space)[0])
-    backend, cores = BACKENDS[space.backend], process.usable_cores()
+    backend = BACKENDS[space.backend]
     tree = bundle.unpack(options.bundle, arch).sdk if options.bundle else default.tree(options.llama_cpp)
     models, problems, checks = [], set[Problem](), 0.0
     for model in campaign.models.values():
@@ -56,12 +53,11 @@ def _target(campaign: Campaign, arch: str, devices: int, limit: float | None) ->
         own = {p: calls for p, calls in _problems(request, tree, backend).items() if space.solvers_for(p, tree)}
         models.append({"model": model.model, "problems": len(own), "reason": None})
         problems |= set(own)
-        checks += len(request.batches.covering(backend.rungs)) * backend.costs.test
-        checks += sum(itertools.starmap(_operations_checked, own.items())) * backend.costs.operation_on_one_core / cores
+        checks += forecast.check_seconds(backend, len(request.batches.covering(backend.rungs)), own)
     models += [{"model": name, "problems": 0, "reason": reason} for name, reason in campaign.passed_over.items()]
 
     usual = sum(options.trials or space.solvers[s.name].trials for p in problems for s in space.solvers_for(p, tree))
-    each = backend.costs.trial + backend.costs.trial_on_one_core / cores
+    each = forecast.trial_seconds(backend)
     search = usual * each
     if limit is not None:
         search = max(min(search if options.trials else limit, limit - checks), 0)
@@ -81,7 +77,3 @@ def _problems(request: Request, tree: Tree, backend: Backend) -> dict[Problem, i
     sizes = request.batches.covering(backend.rungs)
     found = (estimate.problems(request.model, tree, batch, backend.fuses)[0] for batch in sizes)
     return {problem: len(tensors) for at_one_size in found for problem, tensors in at_one_size.items()}
-
-
-def _operations_checked(problem: Problem, calls: int) -> int:
-    return (_GENERATED_STEPS if problem.batch == 1 else _PROMPT_STEPS) * calls * problem.operations

@@ -7,6 +7,7 @@ from tuner.commands.reports import Report, figures
 from tuner.core.problem import Problem
 from tuner.core.result import Result
 from tuner.llamacpp.model.estimate import Skipped, summary
+from tuner.support.duration import spelled
 from tuner.support.terminal import Json, line, table
 
 
@@ -82,9 +83,15 @@ def report(written: Report) -> None:
 def plan(result: Json) -> None:
     model = _model(result["model"], result["stand_in"])
     line(f"{model} for {result['arch']} ({result['family']}), estimated from its header")
-    rows = [(Problem.parse(p["key"]), p["batch"], p["calls"], f"{p['candidates']:,}") for p in result["problems"]]
-    table(["Problem"], ["Batch", "Calls", "Candidates"], rows)
+    main = [p for p in result["problems"] if p["batch"] in result["main_batches"]]
+    rows = [
+        (Problem.parse(p["key"]), p["batch"], p["calls"], f"{p['share']:.0%}", f"{p['candidates']:,}") for p in main
+    ]
+    table(["Problem"], ["Batch", "Calls", "Share of matmuls", "Candidates"], rows)
+    if between := len(result["problems"]) - len(main):
+        line(f"{between} more problems cover the batch sizes in between.")
     line(summary([Skipped(**item) for item in result["skipped"]]))
+    _forecast(result)
     for warning in result["warnings"]:
         line(f"Warning: {warning}")
     if "kernels" in result:
@@ -93,6 +100,23 @@ def plan(result: Json) -> None:
             _kernels(Problem.parse(key), list(kernels))
     if "draft" in result:
         plan(result["draft"])
+
+
+def _forecast(result: Json) -> None:
+    read, memory = result["bytes_per_token"], result["memory_bytes"]
+    beside = f", and {read['cpu'] / 1e9:.3g} GB on the CPU, which comes on top" if read["cpu"] else ""
+    line(f"A token reads {read['device'] / 1e9:.3g} GB of weights on the device{beside}.")
+    if ceiling := result["ceiling_tokens_per_second"]:
+        bandwidth = result["bandwidth_bytes_per_second"] / 1e9
+        line(f"At the {bandwidth:,.0f} GB/s of the {result['card']}, no kernel can pass {ceiling:,.0f} tokens/s.")
+    weights, cache, host, available = (f"{(size or 0) / 2**30:.1f} GiB" for size in memory.values())
+    line(
+        f"The weights take {weights} and the context up to {cache}{f', of {available}' if memory['available'] else ''}."
+        + (f" {host} stay on the CPU." if memory["cpu"] else "")
+    )
+    line(
+        f"Once llama.cpp is built, a run of {result['trials']:,} trials takes about {spelled(result['seconds'])} here."
+    )
 
 
 def _kernels(problem: Problem, kernels: list[Json]) -> None:

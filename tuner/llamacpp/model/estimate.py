@@ -1,7 +1,7 @@
 """The problems that a model will dispatch, from a model's header alone."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from dataclasses import dataclass
 
 from tuner.core.outline import ModelOutline, Weights
@@ -12,6 +12,7 @@ from tuner.llamacpp.model.uses import Use
 from tuner.llamacpp.source.tree import Tree
 
 _LARGEST_FLOAT_BYTES = 2
+_ON_THE_CPU = "the flags keep it on the CPU, from where only a prompt's batches go to the GPU"
 
 
 @dataclass(frozen=True)
@@ -46,12 +47,14 @@ def no_solver(problem: Problem) -> str:
     return f"no solver serves {problem.type} here"
 
 
-def problems(model: Model, tree: Tree, batch: int, fused: bool) -> tuple[dict[Problem, list[str]], list[Skipped]]:
+def problems(
+    model: Model, tree: Tree, batch: int, fused: bool, on_cpu: Container[str] = ()
+) -> tuple[dict[Problem, list[str]], list[Skipped]]:
     """Each problem with the tensor of every call."""
     uses.check(model, tree)
     weights, skipped = [], []
     for use in uses.of(model, tree):
-        if reason := obstacle(use, tree):
+        if reason := obstacle(use, tree) or (_ON_THE_CPU if use.tensor.name in on_cpu else None):
             skipped.append(Skipped(use.tensor.name, reason))
         else:
             tensor, routing = use.tensor, (use.experts, use.experts_used)

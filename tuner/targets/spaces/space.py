@@ -14,6 +14,7 @@ from tuner.llamacpp.source.tree import Tree
 from tuner.support import paths, yaml_file
 from tuner.support.errors import InputError, unknown
 from tuner.support.plugins import Registry
+from tuner.targets import cards
 from tuner.targets.backends.registry import BACKENDS
 from tuner.targets.solvers.solver import Solver
 from tuner.targets.spaces import grid
@@ -162,11 +163,13 @@ def _merged(inherited: Any, own: Any) -> Any:
 
 
 def select(arch: str, file: Path | None = None) -> tuple[Space, list[str]]:
-    """The space for a family or an exact id, and the ids that `arch` stands for. `file` takes the built-in's place."""
+    """The space for a family, exact id or card, and the ids that `arch` stands for. `file` replaces the built-in."""
     spaces = [*installed().values(), *([load(file)] if file else [])]
     name = arch.strip().lower()
     ids = {space.family: list(space.architectures) for space in reversed(spaces)}
     ids |= {exact: [exact] for space in spaces for exact in space.architectures}
+    if name not in ids and (card := cards.named(name)):
+        name = card.arch
     if name not in ids:
         raise unknown("architecture", arch, ids)
     space = spaces[-1] if file else next(space for space in spaces if ids[name][0] in space.architectures)

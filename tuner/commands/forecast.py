@@ -1,0 +1,56 @@
+"""Whether a run is worth it: where a step's time goes, how fast it could be at most, and what the run costs."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from tuner.core.problem import Problem
+from tuner.llamacpp.model.footprint import Footprint
+from tuner.support import process
+from tuner.targets.backends.interface import Backend
+from tuner.targets.cards import Card
+
+# A step waits for memory below about this many operations per byte of weights, and for arithmetic above.
+_OPERATIONS_PER_BYTE = 100
+# Of the final checks. A prompt is run a few times only.
+_GENERATED_STEPS, _PROMPT_STEPS = 1500, 30
+
+
+def shares(calls: Mapping[Problem, Sequence[str]], read: Mapping[str, float]) -> dict[Problem, float]:
+    """Of the time that these problems of one step take together."""
+    costs = {
+        problem: max(
+            sum(read.get(tensor, 0) for tensor in problem.tensors(named)),
+            len(named) * problem.operations / _OPERATIONS_PER_BYTE,
+        )
+        for problem, named in calls.items()
+    }
+    return {problem: cost / sum(costs.values()) for problem, cost in costs.items()}
+
+
+def trial_seconds(backend: Backend) -> float:
+    return backend.costs.trial + backend.costs.trial_on_one_core / process.usable_cores()
+
+
+def check_seconds(backend: Backend, batches: int, calls: Mapping[Problem, int]) -> float:
+    steps = (count * p.operations * (_GENERATED_STEPS if p.batch == 1 else _PROMPT_STEPS) for p, count in calls.items())
+    return batches * backend.costs.test + sum(steps) * backend.costs.operation_on_one_core / process.usable_cores()
+
+
+def limits(footprint: Footprint, card: Card | None) -> dict[str, Any]:
+    read = footprint.read(1)
+    beside = round(sum(size for name, size in read.items() if name in footprint.on_cpu))
+    own = round(sum(read.values())) - beside
+    weights, host = footprint.weight_bytes
+    bandwidth = card.bytes_per_second if card else None
+    return {
+        "card": card and card.name,
+        "bytes_per_token": {"device": own, "cpu": beside},
+        "bandwidth_bytes_per_second": bandwidth,
+        "ceiling_tokens_per_second": bandwidth / own if bandwidth and own else None,
+        "memory_bytes": {
+            "weights": weights,
+            "cache": footprint.cache_bytes,
+            "cpu": host,
+            "available": card and card.memory_bytes,
+        },
+    }
