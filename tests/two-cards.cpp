@@ -25,6 +25,16 @@ extern "C" TUNER_EXPORT void before_and_after_a_split() {
     }
 }
 
+extern "C" TUNER_EXPORT void unloading() {
+    const auto ask_both = [] { ask("cuda-sm_90-132", tuned), ask("hip-gfx1100-96", tuned); };
+    const tuner_added staying(entries, 1);
+    {
+        const tuner_added leaving(entries + 1, 1);
+        ask_both();
+    }
+    ask_both();
+}
+
 extern "C" TUNER_EXPORT void neighbours() {
     ggml_tuner_add(entries, 2);
     for (const char * target : { "hip-gfx1100-96", "hip-gfx1103-12", "hip-gfx1100_override-96" }) {

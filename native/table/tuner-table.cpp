@@ -161,13 +161,21 @@ void ggml_tuner_tensors_are_split(void) {
     }
 }
 
-bool ggml_tuner_add(const tuner_entry * entries, size_t count) {
+void ggml_tuner_add(const tuner_entry * entries, size_t count) {
     table & t = the_table();
     if (!t.off) {
         t.built_in.insert(t.built_in.end(), entries, entries + count);
         t.entries = t.built_in;
     }
-    return true;
+}
+
+void ggml_tuner_remove(const tuner_entry * entries, size_t count) {
+    const auto leaves = [&](const tuner_entry & entry) {
+        return std::any_of(entries, entries + count, [&](const tuner_entry & own) { return own.kernel == entry.kernel; });
+    };
+    for (auto * list : { &the_table().built_in, &the_table().entries }) {
+        list->erase(std::remove_if(list->begin(), list->end(), leaves), list->end());
+    }
 }
 
 void ggml_tuner_install(const tuner_entry * entries, size_t count) {

@@ -3,12 +3,11 @@
 
 #include "tuner-abi.h"
 
-#if defined(TUNER_TABLE_STATIC)
-#    define TUNER_API
-#elif defined(_WIN32) && !defined(TUNER_TABLE_BUILD)
-#    define TUNER_API __declspec(dllimport)
-#else
+// A call needs no dllimport, so the same declarations serve a static build.
+#ifdef TUNER_TABLE_BUILD
 #    define TUNER_API TUNER_EXPORT
+#else
+#    define TUNER_API
 #endif
 
 #ifdef __cplusplus
@@ -46,9 +45,10 @@ TUNER_API bool ggml_tuner_offer_stopwatch(const struct tuner_stopwatch * stopwat
 // A model is being split by rows or tensors. No record was measured that way, so GPUs run stock from here on.
 TUNER_API void ggml_tuner_tensors_are_split(void);
 
-// For generated tables, at load time.
+// For generated tables, as their library is loaded and unloaded.
 
-TUNER_API bool ggml_tuner_add(const struct tuner_entry * entries, size_t count);
+TUNER_API void ggml_tuner_add(const struct tuner_entry * entries, size_t count);
+TUNER_API void ggml_tuner_remove(const struct tuner_entry * entries, size_t count);
 
 // For the harness, between graphs. What `entries` points to must outlive the next change.
 
@@ -65,4 +65,14 @@ TUNER_API const struct tuner_stopwatch * ggml_tuner_stopwatch(void);
 
 #ifdef __cplusplus
 }
+
+// A backend that is a module may be unloaded while others go on.
+struct tuner_added {
+    const tuner_entry * entries;
+    size_t              count;
+
+    tuner_added(const tuner_entry * own, size_t own_count) : entries(own), count(own_count) { ggml_tuner_add(entries, count); }
+
+    ~tuner_added() { ggml_tuner_remove(entries, count); }
+};
 #endif

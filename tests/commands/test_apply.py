@@ -325,13 +325,17 @@ def test_a_winner_reaches_no_other_shape_nor_a_card_that_only_poses_as_its_own(t
     assert ask_the_table(tmp_path, "neighbours").stdout.split() == ["second", *["stock"] * 7]
 
 
+def test_a_backend_that_is_unloaded_takes_only_its_own_records_along(tmp_path):
+    assert ask_the_table(tmp_path, "unloading").stdout.split() == ["first", "second", "first", "stock"]
+
+
 def test_each_card_gets_its_own_records_until_tensors_are_split(tmp_path):
     done = ask_the_table(tmp_path, "before_and_after_a_split")
     assert done.stdout.split() == ["first", "second", "stock", "stock", "stock", "stock"]
     assert done.stderr.count("the GPUs run stock kernels") == 1
 
 
-def test_only_a_change_to_the_kernel_source_makes_records_stale(clean, tree):
+def test_only_a_change_to_the_kernel_source_changes_its_hash(clean, tree):
     def sources():
         return [dependencies.fingerprint(Tree.at(ROOT), BACKENDS[name]) for name in ("cpu", "cuda")]
 
@@ -359,8 +363,8 @@ def test_cmake_builds_stock_with_a_warning_while_the_kernel_source_differs(tree,
 
     def build():
         log = trees.run_cmake("--build", "build", "--target", "ggml-tuner")
-        library = next(Path("build/bin").glob(f"*ggml-tuner{LIBRARY_SUFFIX}"))
-        return b"rows(mapping=" in library.read_bytes(), "tuner: building stock cpu kernels" in log
+        [table] = Path("build").rglob("tuner-table.cpp.o*")
+        return b"rows(mapping=" in table.read_bytes(), "tuner: building stock cpu kernels" in log
 
     assert build() == (True, False)
     edit(CPU_SOURCE, b"#include <assert.h>", b"#include <assert.h> // changed")

@@ -14,6 +14,7 @@ GPU_FOLDER = applied.GPU_FOLDER
 SOURCES = applied.HOOK_SOURCES
 GUARD = f"{FOLDER}/tuner-records.cmake"
 
+_NO_RECORDS = "# No records. The table is a library of its own, which a run replaces.\nset(tuner_own_library ON)\n"
 _FORWARDED_FUSION_FIELDS = (
     *("gate", "x_bias", "gate_bias", "x_scale", "gate_scale", "glu_op", "glu_limit"),
     *("shared_up", "shared_gate", "shared_dst"),
@@ -51,7 +52,7 @@ def hooked_files(tree: Tree) -> dict[str, str]:
         fields=[name for name in tree.fusion_fields if name in _FORWARDED_FUSION_FIELDS],
         unknown=unknown_fusion_fields(tree),
     )
-    return files | {GUARD: "# No records.\n"}
+    return files | {GUARD: _NO_RECORDS}
 
 
 def inserted(tree: Tree) -> dict[str, list[str]]:
