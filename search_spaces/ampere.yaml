@@ -15,8 +15,6 @@ solvers:
     parameters:
       stages: [2, 3, 4]
       held: [0]
-    in_model:
-      evict_first: [0, 1]
     first:
       - {nwarps: 16, threads_per_row: 64, rows_per_thread: 2, slices: 4, unroll: 1, blocks_per_cu: 1, prefetch: 0, inline_quantize: 1, early_launch: 0, stages: 2, held: 0}
       - {nwarps: 16, threads_per_row: 64, rows_per_thread: 1, slices: 4, unroll: 1, blocks_per_cu: 1, prefetch: 0, inline_quantize: 1, early_launch: 0, stages: 4, held: 0}

@@ -12,21 +12,16 @@ __device__ __forceinline__ uint4 by_words(const uint4 & four) {
 }
 
 #ifdef CP_ASYNC_AVAILABLE
-template <bool evict_first> __device__ __forceinline__ void copy_16_bytes(unsigned to, const char * from) {
-    if constexpr (evict_first) {
-        uint64_t policy;
-        asm("createpolicy.fractional.L2::evict_first.b64 %0, 1.0;" : "=l"(policy));
-        asm volatile("cp.async.cg.shared.global.L2::cache_hint [%0], [%1], 16, %2;" ::"r"(to), "l"(from), "l"(policy));
-    } else {
-        asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(to), "l"(from));
-    }
+// Without a hint for L2: with one, nvcc 13.0 makes an illegal instruction of it for Hopper.
+__device__ __forceinline__ void copy_16_bytes(unsigned to, const char * from) {
+    asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(to), "l"(from));
 }
 #endif
 
 // To shared memory. They have arrived once their group has been ended and waited for.
-template <bool evict_first> __device__ __forceinline__ void copy_16_bytes(char * to, const char * from) {
+__device__ __forceinline__ void copy_16_bytes(char * to, const char * from) {
 #ifdef CP_ASYNC_AVAILABLE
-    copy_16_bytes<evict_first>(unsigned(__cvta_generic_to_shared(to)), from);
+    copy_16_bytes(unsigned(__cvta_generic_to_shared(to)), from);
 #else
     *reinterpret_cast<uint4 *>(to) = by_words(*reinterpret_cast<const uint4 *>(from));
 #endif
@@ -90,7 +85,7 @@ public:
             for (int i = 0; i < chunks; ++i) {
                 if (const int at = 16 * lanes * i; at < (wanted ? left : 0)) {
 #ifdef CP_ASYNC_AVAILABLE
-                    copy_16_bytes<evict_first>(to + at, from + at);
+                    copy_16_bytes(to + at, from + at);
 #else
                     held[i] = by_words(*reinterpret_cast<const uint4 *>(from + at));
 #endif

@@ -58,7 +58,7 @@ template <typename C> struct mmvq_shape {
     static constexpr int threads_per_block = C::calls / C::slices;
 
     using tiles = std::conditional_t<(C::held < 0), bulk_tiles<C::stages, matrices, C::evict_first>,
-                                     thread_tiles<C::stages, matrices, threads, C::held, C::evict_first>>;
+                                     thread_tiles<C::stages, matrices, threads, C::held>>;
 
     static_assert(C::columns == 1 || !C::routed, "only a dense product takes several columns");
     static_assert(C::split_k == 1 || (C::columns == 1 && !C::routed), "k is only split for one dense column");

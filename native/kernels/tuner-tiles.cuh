@@ -38,7 +38,7 @@ private:
 
 // By all threads. Each keeps up to `held` times 16 bytes of each matrix in registers while the block sums another tile.
 // With 0 it copies straight to shared memory, which from Ampere on does not wait for the bytes.
-template <int count, int matrices, int threads, int held, bool evict_first> class thread_tiles {
+template <int count, int matrices, int threads, int held> class thread_tiles {
 public:
     __device__ __forceinline__ thread_tiles(char * memory, int tile_bytes) : memory(memory), tile_bytes(tile_bytes) {}
 
@@ -58,7 +58,7 @@ public:
             for (int at = 16 * threadIdx.x; at < tile.bytes; at += 16 * threads) {
 #pragma unroll
                 for (int m = 0; m < matrices; ++m) {
-                    copy_16_bytes<evict_first>(to + m * tile_bytes + at, tile.from[m] + at);
+                    copy_16_bytes(to + m * tile_bytes + at, tile.from[m] + at);
                 }
             }
             end_copies();

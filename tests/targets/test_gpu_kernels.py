@@ -33,9 +33,13 @@ STAGED_CONFIGS = [
     ]
 ]
 BUFFERED_CONFIGS = [
-    *(config | {"held": 0} for config in STAGED_CONFIGS),
-    STAGED_CONFIGS[0] | {"held": 6, "stages": 1},
-    STAGED_CONFIGS[1] | {"held": 12, "stages": 2},
+    dict(zip(BUFFERED.domain, values, strict=True)) | extras
+    for values, extras in [
+        ((8, 64, 2, 2, 1, 1, 0, 1, 1, 2, 0), {}),
+        ((4, 32, 2, 1, 2, 2, 2, 0, 0, 3, 0), {"look_ahead": 4}),
+        ((8, 64, 2, 2, 1, 1, 0, 1, 1, 1, 6), {}),
+        ((4, 32, 2, 1, 2, 2, 2, 0, 0, 2, 12), {"look_ahead": 4}),
+    ]
 ]
 CONFIGS_OF = {MMVQ: CONFIGS, STAGED: STAGED_CONFIGS, BUFFERED: BUFFERED_CONFIGS}
 FUSIONS = [

@@ -2,6 +2,6 @@
 
 import dataclasses
 
-from tuner.targets.solvers.mmvq import STAGED
+from tuner.targets.solvers.mmvq import MMVQ, STAGED
 
-BUFFERED = dataclasses.replace(STAGED, name="buffered", domain={**STAGED.domain, "held": range(17)})
+BUFFERED = dataclasses.replace(STAGED, name="buffered", domain={**STAGED.domain, "held": range(17)}, extras=MMVQ.extras)
