@@ -3,6 +3,7 @@
 import ctypes
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import faulty
 import numpy as np
@@ -14,9 +15,10 @@ from tuner.accept import size_range
 from tuner.accept.finalists import Finalist
 from tuner.core.ops.matmul import reference
 from tuner.core.ops.matmul.problem import Matmul
-from tuner.core.records import Entry, Outcome, Provenance, Record
+from tuner.core.records import Entry, Measurement, Outcome, Provenance, Record, Trial
 from tuner.core.target import Target
 from tuner.llamacpp.source import hooks
+from tuner.measure.worker.bench import Baseline
 from tuner.targets.backends.compiler import host_compiler
 
 pytestmark = pytest.mark.timed
@@ -45,6 +47,17 @@ def test_a_config_that_is_wrong_inside_its_range_is_rejected(tmp_path):
         assert trial.result.outcome == Outcome.OK
         verdict = size_range.widest(run.session.runner, Finalist(trial, *run.session.builder.loadables([kernel])), 1)
         assert (verdict.outcome, verdict.detail[:16]) == (Outcome.WRONG, "at a batch of 63")
+
+
+@pytest.mark.parametrize(("edge", "low"), [(25, 25), (30, 30), (32, 32), (18, 18), (3, 17)])
+def test_a_range_ends_where_stock_overtakes(edge, low):
+    def trial(_timeout, _method, problem, *_):
+        return Measurement(Outcome.OK, "", 9 if problem.batch >= edge else 11, 10)
+
+    stock = Baseline(Measurement(Outcome.OK))
+    runner = SimpleNamespace(open=lambda _: stock, guarded=lambda work: work(), worker=SimpleNamespace(call=trial))
+    finalist = Finalist(Trial(Matmul("q4_K", 64, 256).at(32), "rows", (), stock.verdict), None)
+    assert size_range.widest(runner, finalist, 16).sizes == range(low, 33)
 
 
 def test_ranges_are_probed_at_odd_and_at_round_sizes():

@@ -15,22 +15,35 @@ _MOST_COST = 0.98
 
 
 def widest(runner: Runner, finalist: Finalist, floor: int) -> Problem | Measurement:
-    """The range ends at the last size before one where the config is not faster than stock.
+    """The range ends at the last size before one where the config is not faster than stock. Between the probes that
+    lie on either side of that edge, it is found by halving.
 
     Gives the verdict instead if the config is wrong, or fails, at any size that is tried.
     """
     covered = finalist.trial.problem
-    for size in covered.probes(floor):
-        smaller = covered.at(size)
-        baseline = runner.open(smaller)
-        # At this size stock may not fuse, and then never asks for this problem.
-        if baseline.verdict.outcome != Outcome.OK:
-            continue
-        timeout = timeout_for(2 * _ROUNDS * baseline.pass_seconds)
-        result = runner.guarded(partial(runner.worker.call, timeout, Bench.trial, smaller, finalist.loadable, _ROUNDS))
-        if result.outcome not in (Outcome.OK, Outcome.PRUNED):
-            return dataclasses.replace(result, detail=f"at a {covered.axis} of {size}, {result.detail}")
-        if (result.cost or 1) > _MOST_COST:
+    waiting, slower = covered.probes(floor), None
+    while waiting:
+        size = waiting.pop(0)
+        if isinstance(faster := _faster(runner, finalist, covered.at(size)), Measurement):
+            return faster
+        if faster:
+            covered = covered.over(size, covered.sizes[-1])
+        elif faster is False:
+            slower = size
+        if slower and covered.sizes[0] - slower > 1 and faster is not None:
+            waiting = [(covered.sizes[0] + slower) // 2]
+        elif slower:
             break
-        covered = covered.over(size, covered.sizes[-1])
     return covered
+
+
+def _faster(runner: Runner, finalist: Finalist, problem: Problem) -> bool | Measurement | None:
+    """None if stock does not fuse at this size, and so never asks for the problem."""
+    baseline = runner.open(problem)
+    if baseline.verdict.outcome != Outcome.OK:
+        return None
+    timeout = timeout_for(2 * _ROUNDS * baseline.pass_seconds)
+    result = runner.guarded(partial(runner.worker.call, timeout, Bench.trial, problem, finalist.loadable, _ROUNDS))
+    if result.outcome not in (Outcome.OK, Outcome.PRUNED):
+        return dataclasses.replace(result, detail=f"at a {problem.axis} of {problem.sizes[-1]}, {result.detail}")
+    return (result.cost or 1) <= _MOST_COST
