@@ -34,6 +34,9 @@ _INPUT_BLOCK, _LARGEST_INPUT_BLOCK = 32, 256
 # Large enough that the clamping activations do clamp.
 _TYPICAL_SUM = 4.0
 _LIMIT = 7.0
+_CLAMPING = "SWIGLU_OAI", "SWIGLU_CLAMP"
+# Of an activation whose argument is beyond the limit, on either side.
+_CLAMPED_ERROR = 0.01
 _STEEPEST_ACTIVATION = 1.2
 _FAST_MATH_ERROR = 1e-3
 _OUTLIER = 4 * float(np.finfo(np.float16).max)
@@ -77,6 +80,8 @@ class Case:
     """One line for each distinct pair of input column and expert."""
     lines: Indices
     """Which of those lines each column of the output is."""
+    undecided: NDArray[np.bool_] | None = None
+    """Outputs that errors within the bounds can move from one end of a clamp to the other."""
 
     def fault(self, output: NDArray[np.float32], per_row: bool = True) -> str | None:
         """What is wrong with `output`, if anything."""
@@ -89,6 +94,8 @@ class Case:
         for first in range(0, len(columns), step):
             lines = self.lines[first : first + step]
             error = np.abs(columns[first : first + step] - expected[lines])
+            if self.undecided is not None:
+                error[self.undecided[lines]] = 0
             squares += float(np.vdot(error, error))
             if per_row and (off := int(np.count_nonzero(error > tolerance[lines]))):
                 beyond += off
@@ -152,7 +159,13 @@ def case(shape: Shape, matrices: dict[str, Matrix], inputs: Inputs, rng: np.rand
     factor, activation = _glu(shape.glu, up, gate)
     activation_slack = _STEEPEST_ACTIVATION * gate_slack + _FAST_MATH_ERROR * np.abs(gate)
     tolerance = up_slack * (np.abs(activation) + activation_slack) + np.abs(factor) * activation_slack
-    return Case(operands, factor * activation, tolerance, lines.ravel())
+    undecided = None
+    if inputs == Inputs.OUTLIERS and shape.glu in _CLAMPING:
+        # Beside an outlier nearly every sum is far outside the clamp, and its output is known exactly.
+        clear = (np.abs(up) > up_slack + _LIMIT) & (np.abs(gate) > gate_slack + _LIMIT)
+        tolerance = np.where(clear & (up_slack > _LIMIT), np.abs(factor) * _CLAMPED_ERROR, tolerance)
+        undecided = ~clear & (up_slack > _LIMIT)
+    return Case(operands, factor * activation, tolerance, lines.ravel(), undecided)
 
 
 def _vectors(count: int, k: int, size: float, inputs: Inputs, rng: np.random.Generator) -> Floats:
@@ -180,7 +193,7 @@ def _exact_input(k: int, size: float, rng: np.random.Generator) -> Floats:
 
 def _glu(name: str, up: Floats, gate: Floats) -> tuple[Floats, Floats]:
     """The two factors of a gated unit."""
-    if name in ("SWIGLU_OAI", "SWIGLU_CLAMP"):
+    if name in _CLAMPING:
         up, gate = np.clip(up, -_LIMIT, _LIMIT), np.minimum(gate, _LIMIT)
     match name:
         case "SWIGLU" | "SWIGLU_CLAMP":
