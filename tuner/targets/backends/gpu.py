@@ -37,7 +37,7 @@ class GpuBackend(LibraryBackend):
     self_test_header = "tuner-self-test-gpu.cuh"
     extra_tools = ("llama-fit-params",)
     # A trial waits for the compiler.
-    costs = Costs(trial=0, trial_on_one_core=0.6, test=45)
+    costs = Costs(trial=0, trial_on_one_core=0.6, test=20)
     nothing_reached = "They are float32, or the flags keep them on the CPU."
     not_reached = "llama.cpp keeps it on the CPU, or does not multiply it here"
     direct_launches: Mapping[str, str] = NO_GRAPHS
