@@ -37,6 +37,24 @@ spaces:
 # `mmvq` and `mmq` name the architecture's table. Where llama.cpp has it share one with other architectures,
 # that is named by `shares`, and the diff adds the table.
 architectures:
+  - ids: [sm_60]
+    space: dp4a
+    host: GGML_CUDA_CC_IS_NVIDIA(cc) && ggml_cuda_highest_compiled_arch(cc) == GGML_CUDA_CC_PASCAL
+    device: __CUDA_ARCH__ == GGML_CUDA_CC_PASCAL
+    mmvq: {name: GP100, shares: GENERIC}
+    mmq: {name: gp100, shares: pascal_older}
+  - ids: [sm_61]
+    space: dp4a
+    host: GGML_CUDA_CC_IS_NVIDIA(cc) && ggml_cuda_highest_compiled_arch(cc) == GGML_CUDA_CC_DP4A
+    device: __CUDA_ARCH__ == GGML_CUDA_CC_DP4A
+    mmvq: {name: GP10X, shares: GENERIC}
+    mmq: {name: gp10x, shares: pascal_dp4a}
+  - ids: [sm_70]
+    space: dp4a
+    host: GGML_CUDA_CC_IS_NVIDIA(cc) && ggml_cuda_highest_compiled_arch(cc) == GGML_CUDA_CC_VOLTA
+    device: __CUDA_ARCH__ == GGML_CUDA_CC_VOLTA
+    mmvq: {name: GV100, shares: TURING}
+    mmq: {name: volta, shares: ampere}
   - ids: [sm_75]
     space: matrix
     host: GGML_CUDA_CC_IS_NVIDIA(cc) && ggml_cuda_highest_compiled_arch(cc) == GGML_CUDA_CC_TURING
@@ -92,6 +110,12 @@ architectures:
     device: __CUDA_ARCH__ == GGML_CUDA_CC_GB10
     mmvq: {name: GB10}
     mmq: {name: gb10, shares: ampere}
+  - ids: [gfx906]
+    space: dp4a
+    host: cc == GGML_CUDA_CC_VEGA20
+    device: defined(__gfx906__)
+    mmvq: {name: VEGA20, shares: GCN}
+    mmq: {name: vega20, shares: gcn}
   - ids: [gfx1010, gfx1011, gfx1012]
     space: dp4a
     host: GGML_CUDA_CC_IS_RDNA1(cc)

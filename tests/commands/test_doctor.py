@@ -1,11 +1,14 @@
 """`tuner doctor`, on machines that the doubles stand in for."""
 
 import platform
+import sys
 
 import doubles
 import pytest
 
 from tuner.commands import doctor
+from tuner.targets.backends.interface import Device
+from tuner.targets.backends.registry import BACKENDS
 
 
 @pytest.fixture(scope="module")
@@ -33,6 +36,22 @@ def test_without_a_card_the_missing_toolchain_is_a_note(runtime, monkeypatch):
     result = doctor.examine(None)
     assert "hipErrorNoDevice" in by_name(result)["hip device"]["detail"]
     assert (result["ok"], by_name(result)["hip toolchain"]["status"]) == (True, "note")
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="a shell script stands in for nvcc")
+@pytest.mark.parametrize(
+    ("arch", "advice"), [("sm_61", "Install CUDA 12"), ("sm_70", "Install CUDA 12"), ("sm_120", "a newer CUDA")]
+)
+def test_a_cuda_that_cannot_compile_for_the_card_is_a_problem(runtime, monkeypatch, tmp_path, arch, advice):
+    (nvcc := tmp_path / "nvcc").write_text("#!/bin/sh\nprintf 'V13.0.88\\nsm_75\\nsm_90\\n'\n")
+    nvcc.chmod(0o755)
+    doubles.plug_in(monkeypatch, runtime, CUDACXX=str(nvcc))
+    card = Device("cuda", 0, "GeForce", arch, 28, 1 << 33, 1 << 21, "CUDA 13.0", "CUDA0", {})
+    monkeypatch.setattr(BACKENDS["cuda"], "devices", lambda: [card])
+    checks = by_name(doctor.examine(None))
+    assert (checks["cuda device 0"]["status"], checks["cuda toolchain"]["status"]) == ("ok", "problem")
+    assert f"cannot compile for {arch}" in checks["cuda toolchain"]["detail"]
+    assert advice in checks["cuda toolchain"]["detail"]
 
 
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="these are x86's features")

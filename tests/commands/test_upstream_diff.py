@@ -113,7 +113,8 @@ def as_llama_cpp_sees(arch):
     if arch.startswith("sm_"):
         return f"{arch[3:]}0", {"__CUDA_ARCH__": f"{arch[3:]}0"}
     family = {"101": "RDNA1", "103": "RDNA2", "110": "RDNA3_0", "115": "RDNA3_5", "120": "RDNA4"}.get(arch[3:6], "CDNA")
-    return f"GGML_CUDA_CC_OFFSET_AMD + 0x{arch[3:]}", {"__CUDA_ARCH__": "1300", family: ""}
+    macros = ("GCN", "__gfx906__") if arch == "gfx906" else (family,)
+    return f"GGML_CUDA_CC_OFFSET_AMD + 0x{arch[3:]}", {"__CUDA_ARCH__": "1300", **dict.fromkeys(macros, "")}
 
 
 def test_host_and_device_agree_and_only_the_one_entry_of_the_one_architecture_changes(tree, tmp_path):
@@ -139,7 +140,7 @@ def test_host_and_device_agree_and_only_the_one_entry_of_the_one_architecture_ch
             " int warps = calc_nwarps(ggml_type(type), n, id, small);"
             " return 100 * warps + calc_rows_per_block(ggml_type(type), n, id, small, warps); }"
         )
-        for arch in [*GPUS, "sm_61", "sm_70"]:
+        for arch in [*GPUS, "sm_52", "sm_72"]:
             cc, macros = as_llama_cpp_sees(arch)
             source += [f"#define {macro} {value}" for macro, value in macros.items()]
             source += [on_device.replace("get_device_table_id", f"on_{arch}"), *(f"#undef {m}" for m in macros)]

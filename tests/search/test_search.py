@@ -42,7 +42,7 @@ def test_every_built_in_space_has_candidates_for_any_shape(tree, family, problem
         assert (len(found.legal(solver, problem, tree, arch, 64)) == 0) == too_narrow, solver.name
 
 
-@pytest.mark.parametrize("family", ["turing", "hopper"])
+@pytest.mark.parametrize("family", ["pascal", "volta", "turing", "hopper"])
 def test_the_first_trials_are_legal_on_a_common_shape(tree, family):
     found = space.installed()[family]
     grid = found.legal(MMVQ, Matmul("q4_K", 4096, 4096), tree, next(iter(found.architectures)), 132)

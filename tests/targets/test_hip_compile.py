@@ -112,7 +112,7 @@ def test_every_weight_type_compiles_for_rdna4_without_spilling(tree):
     assert [kernel.name for kernel, result in built.items() if result.resources.scratch_bytes] == []
 
 
-@pytest.mark.parametrize("family", ["rdna1", "rdna2", "rdna3", "rdna3_5", "rdna4", "cdna"])
+@pytest.mark.parametrize("family", ["vega", "rdna1", "rdna2", "rdna3", "rdna3_5", "rdna4", "cdna"])
 def test_the_first_trials_are_legal_on_a_common_shape(tree, family):
     found = space.installed()[family]
     for arch in found.architectures:

@@ -49,7 +49,7 @@ def test_every_amd_id_has_the_limits_that_clang_works_with(arch, tmp_path):
     cases = [(waves, lds, ["v1"]) for waves in (1, 2, 4, 16) for lds in (0, 1100, 4608, 16128, 36864)]
     cases += [(1, 0, [f"v{count - 1}"]) for count in (25, 49, 65, 85, 97, 121, 129, 170, 256)]
     cases += [(4, 0, ["v1", f"s{last}"]) for last in (70, 80, 90, 99)]
-    cases += [(1, 0, ["v61", f"a{last}"]) for last in (1, 90) if AMD[arch].warp_size == 64]
+    cases += [(1, 0, ["v61", f"a{last}"]) for last in (1, 90) if arch in space.installed()["cdna"].architectures]
     reports = clang_reports(arch, cases, tmp_path)
     ours = [occupancy.waves_per_simd(r, case[0], AMD[arch].limits) for case, r in zip(cases, reports, strict=True)]
     assert ours == [report.waves_per_simd for report in reports]

@@ -47,6 +47,7 @@ class Cuda(GpuBackend):
         nvcc, root = _find_toolkit()
         release = re.search(r"V([\d.]+)", process.run([nvcc, "--version"]).output)
         version = release[1] if release else "unknown"
+        _require_targets(nvcc, version, archs)
         # As llama.cpp builds them: sm_12x has its FP4 instructions only in the architecture-specific form.
         numbers = [
             number + ("a" if number.startswith("12") else "") for number in (arch.removeprefix("sm_") for arch in archs)
@@ -81,7 +82,7 @@ class Cuda(GpuBackend):
     def tracer(self) -> TracerRecipe:
         root = _find_toolkit()[1]
         wheels = (home for folder in sys.path for home in sorted(Path(folder).glob("nvidia/*")))
-        for home in (root / "extras/CUPTI", root, Path("/usr"), *wheels):
+        for home in (root / "extras/CUPTI", root, *root.glob("targets/*"), Path("/usr"), *wheels):
             names = ("cupti.lib", "libcupti.so*", "*-linux-gnu/libcupti.so*")
             library = next((file for name in names for file in sorted(home.glob(f"lib*/{name}"))), None)
             if library and (home / "include/cupti_activity.h").is_file():
@@ -117,16 +118,30 @@ def _find_toolkit() -> tuple[Path, Path]:
     return nvcc, nvcc.parent.parent
 
 
+def _require_targets(nvcc: Path, version: str, archs: Sequence[str]) -> None:
+    known = [int(number) for number in re.findall(r"^sm_(\d+)", process.run([nvcc, "--list-gpu-code"]).output, re.M)]
+    for arch in archs:
+        number = int(re.sub(r"\D", "", arch) or 0)
+        if known and number not in known:
+            other = "CUDA 12, the last for Pascal and Volta" if number < min(known) else "a newer CUDA"
+            raise TunerError(
+                f"nvcc {version} at {nvcc} cannot compile for {arch}. Install {other}, and set CUDACXX to its nvcc."
+            )
+
+
 def _has_header(root: Path, name: str) -> bool:
     folders = [root / "include", Path("/usr/include"), *map(Path, os.environ.get("CPATH", "").split(os.pathsep))]
-    return any((folder / name).is_file() for folder in folders)
+    # conda has them only under targets.
+    return any((folder / name).is_file() for folder in [*folders, *root.glob("targets/*/include")])
 
 
 def _cublas_wheel(version: str) -> Path:
+    """Of this CUDA's release: another's cuBLAS may not have the card."""
+    major, minor, *_ = [*version.split("."), ""]
     for folder in sys.path:
         for header in sorted(Path(folder).glob("nvidia/*/include/cublas_v2.h")):
-            return header.parent.parent
-    major, minor, *_ = [*version.split("."), ""]
+            if (header.parent.parent / "lib" / f"libcublas.so.{major}").exists():
+                return header.parent.parent
     package = "nvidia-cublas-cu12" if major == "12" else f"nvidia-cublas=={major}.{minor}.*"
     raise TunerError(
         f"This CUDA toolkit has no cuBLAS headers. Install the whole toolkit, or `pip install '{package}'`."
