@@ -7,6 +7,7 @@ architectures:
     warp_size: 32
     limits: {waves: 16, registers: 512, register_granule: 8, blocks: 32, shared_kb: 96, block_shared_kb: 48, shared_granule: 256}
 solvers:
+  buffered: none
   # There are no matrix instructions.
   mma: none
   mmq:

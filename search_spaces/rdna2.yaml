@@ -30,16 +30,18 @@ architectures:
     limits: *limits
 solvers:
   mmvq:
-    # The kernel has neither on AMD GPUs.
+    # The kernel has none of these on AMD GPUs.
     parameters:
       prefetch: [0]
       early_launch: [0]
+    in_model: none
     first:
       # Upstream.
       - {nwarps: 1, threads_per_row: 32, rows_per_thread: 1, slices: 1, unroll: 1, split_k: 1, blocks_per_cu: 0, prefetch: 0, inline_quantize: 0, early_launch: 0}
       - {nwarps: 2, threads_per_row: 64, rows_per_thread: 1, slices: 1, unroll: 1, split_k: 1, blocks_per_cu: 0, prefetch: 0, inline_quantize: 0, early_launch: 0}
       # Several rows to a block, which upstream does not try here.
       - {nwarps: 4, threads_per_row: 32, rows_per_thread: 2, slices: 2, unroll: 1, split_k: 1, blocks_per_cu: 0, prefetch: 0, inline_quantize: 0, early_launch: 0}
+  buffered: none
   # There are no matrix instructions.
   mma: none
   mmq:
