@@ -19,9 +19,13 @@
 #define TUNER_MMQ_STARTS_WITH_type           ~, TUNER_MMQ_CALL
 #define TUNER_MMQ_TABLE(name, first, ...)    TUNER_MMQ_CHOOSE(TUNER_MMQ_STARTS_WITH_##first, TUNER_MMQ_DEFINE, ~)(name, first, __VA_ARGS__)
 #define TUNER_MMQ_DEFINE(name, ...)          name(__VA_ARGS__)
-// Every table has the width 32. Its row gives what is not free: the shared-memory layout, and K_vram, which must be
-// the amount of k that one step of the kernel's loop covers.
-#define TUNER_MMQ_CALL(name, type, width, fallback) tuner::with_tiles<tuner_mmq_config>(name(type, 32, fallback), width)
+// A width that each of the vendor's tables has for every type. Its row gives what is not free: the shared-memory layout,
+// and K_vram, which must be the amount of k that one step of the kernel's loop covers.
+#ifdef GGML_USE_HIP
+#    define TUNER_MMQ_CALL(name, type, width, fallback) tuner::with_tiles<tuner_mmq_config>(name(type, 64, fallback), width)
+#else
+#    define TUNER_MMQ_CALL(name, type, width, fallback) tuner::with_tiles<tuner_mmq_config>(name(type, 32, fallback), width)
+#endif
 
 namespace tuner {
 
