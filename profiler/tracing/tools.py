@@ -9,7 +9,7 @@ from typing import Any, Protocol
 
 import pandas as pd
 
-from profiler import Unavailable, formats
+from profiler import Unavailable, amd_counters, formats
 from profiler.files import Unreadable
 from profiler.trace import COUNTERS, Trace
 from profiler.tracing.dispatch import Counters, Dispatch, Launch, demangled
@@ -19,8 +19,8 @@ Run = Callable[[Sequence[str]], object]
 
 _NCU_METRICS = (
     "gpu__time_duration.sum",
-    "dram__bytes_read.sum",
-    "dram__bytes_write.sum",
+    # Its two parts have other names on RTX 50 cards than on the rest.
+    "dram__bytes.sum",
     "lts__t_sector_hit_rate.pct",
     "sm__warps_active.avg.pct_of_peak_sustained_active",
     "smsp__warp_issue_stalled_long_scoreboard_per_warp_active.pct",
@@ -31,8 +31,6 @@ _NCU_METRICS = (
 # By default it locks the clocks, which are the user's to set.
 _NCU_OPTIONS = ("--clock-control", "none", "--target-processes", "all")
 _NCU_FIRSTS = ("--kernel-name-base", "mangled", "--kernel-id", ":::1")
-# The cache has too few registers to count both its reads and its hits in one run.
-_ROCPROF_PASSES = (("FETCH_SIZE", "OccupancyPercent"), ("L2CacheHit", "MemUnitStalled"))
 _NO_PERMISSION = (
     "The driver lets only administrators read counters. Run as one, or allow it as NVIDIA's page on "
     "ERR_NVGPUCTRPERM describes."
@@ -56,7 +54,7 @@ class Profiled:
 
 
 class CounterTool(Protocol):
-    def count(self, run: Run, repeats: bool) -> Counted:
+    def count(self, run: Run, arch: str, repeats: bool) -> Counted:
         """Without `repeats`, only the first of each launch. Raises Unavailable if nothing is counted."""
 
     def instructions(self, run: Run, folder: Path) -> Profiled:
@@ -67,7 +65,7 @@ class CounterTool(Protocol):
 class Ncu:
     program: Path
 
-    def count(self, run: Run, repeats: bool) -> Counted:
+    def count(self, run: Run, arch: str, repeats: bool) -> Counted:
         with tempfile.TemporaryDirectory(prefix="tuner-") as folder:
             log = Path(folder, "ncu.csv")
             words = [str(self.program), *_NCU_OPTIONS, "--csv"]
@@ -115,9 +113,9 @@ class Rocprofv3:
             for launch, start, duration in zip(rows["launch"], rows["start_ns"], rows["duration_ns"], strict=True):
                 yield Dispatch(launches[launch], start, start + duration)
 
-    def count(self, run: Run, repeats: bool) -> Counted:
+    def count(self, run: Run, arch: str, repeats: bool) -> Counted:
         passes, warnings = [], []
-        for names in _ROCPROF_PASSES:
+        for names in amd_counters.passes(arch):
             try:
                 passes.append(_counted(self._traces(run, ["--pmc", *names], "counter_collection"), repeats))
             except (Unavailable, Unreadable) as error:

@@ -161,15 +161,23 @@ def rocprofv3(tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", str(doubles.rocprofv3(tmp_path / "bin").parent), prepend=os.pathsep)
 
 
-def test_rocprofv3_traces_where_it_is_installed_and_counts_each_launch_once(program, rocprofv3):
+@pytest.mark.parametrize(
+    ("arch", "occupancy", "stalls"),
+    [("gfx942", 0.5, 0.1), ("gfx1031", 0.5, None), ("gfx1201", 0.5, None), ("gfx1200", None, None)],
+)
+def test_rocprofv3_traces_where_it_is_installed_and_counts_each_launch_once(
+    program, rocprofv3, monkeypatch, arch, occupancy, stalls
+):
+    monkeypatch.setenv("DOUBLE_GPUS", f"AMD Radeon,{arch},28,0,16304")
     result = record(program, "many=3", "each", counters=True, own=False)
     assert (result["tracer"], result["dispatches"]) == ("rocprofv3", 5)
     assert [(row[1], row[2], row[-1]) for row in described(rows())] == [(MMVQ, 4096, 40_000)] * 4 + [(MMVQ, 8, 40_000)]
     assert formats.read(Path(result["counters"])).device["sampled"]
     assert rows(result["counters"]).iloc[:, -4:].to_numpy().tolist() == [
-        [4096 * 1024, 0.25, 0.5, 0.1],
-        [8 * 1024, 0.25, 0.5, 0.1],
+        [4096 * 1024, 0.25, occupancy, stalls],
+        [8 * 1024, 0.25, occupancy, stalls],
     ]
+    assert [warning[:20] for warning in result["warnings"][1:]] == ["Occupancy reads zero"] * (not occupancy)
 
 
 def test_counters_that_read_zero_give_the_cause_and_no_figure(program, rocprofv3, monkeypatch):
@@ -222,9 +230,11 @@ def test_without_the_decoder_the_trace_stays_and_the_cause_is_named(program, roc
 
 
 @pytest.mark.parametrize(
-    ("method", "argument"), [(Ncu.count, False), (Ncu.instructions, Path())], ids=["counters", "instructions"]
+    ("method", "arguments"),
+    [(Ncu.count, ["sm_90", False]), (Ncu.instructions, [Path()])],
+    ids=["counters", "instructions"],
 )
-def test_ncu_leaves_the_clocks_alone_and_a_refusal_names_the_permission(method, argument):
+def test_ncu_leaves_the_clocks_alone_and_a_refusal_names_the_permission(method, arguments):
     def refuse(words):
         assert words[words.index("--clock-control") + 1] == "none"
         Path(words[-1]).write_text(
@@ -232,7 +242,19 @@ def test_ncu_leaves_the_clocks_alone_and_a_refusal_names_the_permission(method, 
         )
 
     with pytest.raises(Unavailable, match="only administrators"):
-        method(Ncu(Path("ncu")), refuse, argument)
+        method(Ncu(Path("ncu")), refuse, *arguments)
+
+
+@pytest.mark.parametrize(("arch", "part"), [("sm_90", "dram__bytes_{}.sum"), ("sm_120", "dram__bytes_op_{}.sum")])
+def test_ncu_is_asked_for_dram_bytes_by_a_name_that_the_card_knows(arch, part):
+    known = {"dram__bytes.sum": 4096, part.format("read"): 3072, part.format("write"): 1024}
+
+    def profile(words):
+        asked = [name for name in words[words.index("--metrics") + 1].split(",") if name.startswith("dram")]
+        lines = [f'"0","k","{name}","byte","{known.get(name, "n/a")}"\n' for name in asked]
+        Path(words[-1]).write_text('"ID","Kernel Name","Metric Name","Metric Unit","Metric Value"\n' + "".join(lines))
+
+    assert Ncu(Path("ncu")).count(profile, arch, False).dispatches[0].counters.dram_bytes == 4096
 
 
 def test_the_cuda_tracer_builds_and_exports_what_the_driver_calls(cuda_toolchain):

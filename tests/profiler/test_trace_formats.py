@@ -203,6 +203,17 @@ def test_counters_that_read_zero_on_rdna_are_a_warning_and_no_rate():
     assert not {"dram_bytes", "bytes_per_second", "cache_hit_rate"} & result["launches"][0].keys()
 
 
+@pytest.mark.parametrize(
+    ("sizes", "dram_bytes"),
+    [({}, None), ({"32B": 0, "64B": 0, "128B": 8}, 8 * 128 + 992 * 256), ({"256B": 1000}, 256_000)],
+)
+def test_rdna4s_fetch_size_is_not_taken_for_all_that_was_read(sizes, dram_bytes):
+    sized = {f"GL2C_EA_RDREQ_{size}_sum": count for size, count in sizes.items()}
+    result = analysed(counters(FETCH_SIZE=1, GL2C_EA_RDREQ_sum=1000, **sized))
+    assert result["launches"][0].get("dram_bytes") == dram_bytes
+    assert any("on RDNA4" in warning for warning in result["warnings"]) == (not dram_bytes)
+
+
 def test_a_counters_instances_are_not_added_to_its_sum():
     instances = {"TCC_HIT[0]": 10, "TCC_HIT[1]": 20, "TCC_MISS[0]": 5, "TCC_MISS[1]": 5}
     [launch] = analysed(counters(TCC_HIT_sum=30, FETCH_SIZE=2, **instances))["launches"]

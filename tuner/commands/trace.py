@@ -196,7 +196,7 @@ def _profile(command: _Command, backend: Instruments, path: Path, folder: Path, 
 
 def _count(command: _Command, backend: Instruments, device: Device, path: Path) -> list[str]:
     tool, run = _again(command, backend, "counters")
-    counted = tool.count(run, repeats=False)
+    counted = tool.count(run, device.arch, repeats=False)
     with _COUNTERS.replacing(path) as draft, writing(draft, _head(device), counters=True) as file:
         file.add(counted.dispatches)
         file.warnings += counted.warnings

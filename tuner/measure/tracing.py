@@ -15,6 +15,7 @@ from profiler.tracing.tools import Counted
 from tuner.core.loadable import Loadable
 from tuner.core.problem import Problem
 from tuner.core.records import Trial
+from tuner.core.target import Target
 from tuner.measure import instruments
 from tuner.measure.worker.bench import Bench
 from tuner.measure.worker.supervisor import SET_UP_SECONDS, DeviceLost, Died, Setup, Worker, timeout_for
@@ -95,7 +96,7 @@ class TracingWorker:
                     worker.call(SET_UP_SECONDS, Bench.launch, problem, own)
                 worker.finish()
 
-        return self.tools.counter_tool().count(run, repeats=True)
+        return self.tools.counter_tool().count(run, Target.parse(setup.target).arch, repeats=True)
 
     def stop(self) -> None:
         if self.worker:
