@@ -14,6 +14,8 @@
 #include <algorithm>
 #include <atomic>
 #include <cmath>
+#include <cstdio>
+#include <cstdlib>
 #include <deque>
 #include <unordered_map>
 #include <utility>
@@ -27,12 +29,24 @@ namespace {
 
 using namespace tracer;
 
+void * required_function(const char * name) {
+    void * const function = runtime_function(name);
+    if (!function) {
+        fprintf(stderr, "error: the tracer needs %s, which this HIP runtime lacks\n", name);
+        _Exit(1);
+    }
+    return function;
+}
+
 // The runtime's function of that name.
-#define REAL(name)                                                                              \
-    ([] {                                                                                       \
-        static const auto found = reinterpret_cast<decltype(&::name)>(runtime_function(#name)); \
-        return found;                                                                           \
+#define REAL(name)                                                                               \
+    ([] {                                                                                        \
+        static const auto found = reinterpret_cast<decltype(&::name)>(required_function(#name)); \
+        return found;                                                                            \
     }())
+
+// Or null.
+#define IF_PRESENT(name) reinterpret_cast<decltype(&::name)>(runtime_function(#name))
 
 constexpr size_t most_pending = 1 << 14;
 
@@ -172,7 +186,26 @@ template <typename Describe, typename Call> hipError_t timed(hipStream_t stream,
     return status;
 }
 
+const char * name_of(hipFunction_t function) {
+    static const auto name = IF_PRESENT(hipKernelNameRef);
+    return name ? name(function) : nullptr;
+}
+
+// The runtime for Windows does not export the first of these, and has the second from HIP 6.2 on.
+const char * name_of(const void * function, hipStream_t stream) {
+    static const auto name   = IF_PRESENT(hipKernelNameRefByPtr);
+    static const auto lookup = IF_PRESENT(hipGetFuncBySymbol);
+    if (name) {
+        return name(function, stream);
+    }
+    hipFunction_t found = nullptr;
+    return lookup && lookup(&found, function) == hipSuccess ? name_of(found) : nullptr;
+}
+
 launch & remember(const void * function, const char * name) {
+    if (!name) {
+        the.out.warn("This HIP runtime does not tell the names of some kernels. They are called `unnamed`.");
+    }
     return the.functions[function] = { "kernel", the.names.insert(name ? name : "unnamed").first->c_str() };
 }
 
@@ -187,7 +220,7 @@ launch host_function(const void * function, hipStream_t stream) {
     if (const auto known = the.functions.find(function); known != the.functions.end()) {
         return known->second;
     }
-    launch &          what = remember(function, REAL(hipKernelNameRefByPtr)(function, stream));
+    launch &          what = remember(function, name_of(function, stream));
     hipFuncAttributes used = {};
     if (REAL(hipFuncGetAttributes)(&used, function) == hipSuccess) {
         what.shape[6] = used.numRegs;
@@ -201,7 +234,7 @@ launch module_function(hipFunction_t function) {
     if (const auto known = the.functions.find(function); known != the.functions.end()) {
         return known->second;
     }
-    launch & what  = remember(function, REAL(hipKernelNameRef)(function));
+    launch & what  = remember(function, name_of(function));
     int      place = 6;
     for (const auto attribute :
          { HIP_FUNC_ATTRIBUTE_NUM_REGS, HIP_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES, HIP_FUNC_ATTRIBUTE_LOCAL_SIZE_BYTES }) {
@@ -227,7 +260,7 @@ launch copy(hipMemcpyKind kind) {
     INTERPOSE(hipError_t, name, __VA_ARGS__);                                                 \
     static auto real_##name() {                                                               \
         using function          = decltype(static_cast<hipError_t (*)(__VA_ARGS__)>(&::name)); \
-        static const auto found = reinterpret_cast<function>(runtime_function(#name));        \
+        static const auto found = reinterpret_cast<function>(required_function(#name));       \
         return found;                                                                         \
     }                                                                                         \
     hipError_t STAND_IN_FOR(name)(__VA_ARGS__)

@@ -6,8 +6,6 @@
 #include <dlfcn.h>
 #include <link.h>
 
-#include <cstdio>
-#include <cstdlib>
 #include <cstring>
 
 #define STAND_IN_FOR(name)           name
@@ -30,12 +28,7 @@ inline void * runtime_function(const char * name) {
             return int(is);
         },
         &path);
-    void * const function = dlsym(path ? dlopen(path, RTLD_LAZY | RTLD_NOLOAD) : RTLD_NEXT, name);
-    if (!function) {
-        fprintf(stderr, "error: the tracer needs %s, which this HIP runtime lacks\n", name);
-        _Exit(1);
-    }
-    return function;
+    return dlsym(path ? dlopen(path, RTLD_LAZY | RTLD_NOLOAD) : RTLD_NEXT, name);
 }
 
 }  // namespace tracer

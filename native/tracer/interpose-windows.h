@@ -6,7 +6,6 @@
 
 #include <psapi.h>
 
-#include <cstdio>
 #include <cstring>
 #include <vector>
 
@@ -52,10 +51,6 @@ inline void * runtime_function(const char * name) {
     each_module([&](HMODULE module, const wchar_t * path) {
         function = !function && is_runtime(path) ? GetProcAddress(module, name) : function;
     });
-    if (!function) {
-        fprintf(stderr, "error: the tracer needs %s, which this HIP runtime lacks\n", name);
-        _Exit(1);
-    }
     return reinterpret_cast<void *>(function);
 }
 

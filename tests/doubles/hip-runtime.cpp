@@ -180,8 +180,16 @@ DOUBLE_EXPORT int hipStreamIsCapturing(void *, int * status) {
     return 0;
 }
 
+// As in the list of exports for Windows, amdhip.def.
+#ifndef _WIN32
 DOUBLE_EXPORT const char * hipKernelNameRefByPtr(const double_kernel * kernel) {
     return kernel->name;
+}
+#endif
+
+DOUBLE_EXPORT int hipGetFuncBySymbol(const double_kernel ** function, const double_kernel * kernel) {
+    *function = kernel;
+    return 0;
 }
 
 DOUBLE_EXPORT const char * hipKernelNameRef(const double_kernel * kernel) {
