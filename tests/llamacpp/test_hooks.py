@@ -1,7 +1,12 @@
 """The default source, and placing the hooks in a tree."""
 
+import os
 import shutil
 import subprocess
+import threading
+from functools import partial
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
 
 import pytest
 
@@ -88,3 +93,23 @@ def test_a_download_with_another_checksum_is_not_unpacked(tmp_path):
     (tmp_path / "source.tar.gz").write_bytes(b"something else")
     with pytest.raises(TunerError, match="checksum"):
         default.unpack(tmp_path / "source.tar.gz", tmp_path)
+
+
+def test_pip_only_fetches_the_source_and_neither_unpacks_nor_runs_it(tmp_path, monkeypatch):
+    name = f"llama_cpp_python-{default.VERSION}"
+    (tmp_path / name).mkdir()
+    (tmp_path / name / "setup.py").write_text("raise SystemExit('it ran')")
+    (index := tmp_path / "index").mkdir()
+    served = Path(shutil.make_archive(str(index / name), "gztar", tmp_path, name))
+    with ThreadingHTTPServer(("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=index)) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        settings = {"CONFIG_FILE": os.devnull, "NO_INDEX": "1", "FIND_LINKS": f"http://127.0.0.1:{server.server_port}/"}
+        for variable, value in settings.items():
+            monkeypatch.setenv(f"PIP_{variable}", value)
+        try:
+            assert default.download(tmp_path).read_bytes() == served.read_bytes()
+            served.unlink()
+            with pytest.raises(TunerError, match="pip could not download"):
+                default.download(index)
+        finally:
+            server.shutdown()

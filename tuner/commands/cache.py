@@ -113,7 +113,7 @@ def _items() -> list[_Item]:
 
 
 def _item(kind: str, path: Path) -> _Item:
-    files = list(_stats(Path(folder, name) for folder, _, names in os.walk(path) for name in names))
+    files = list(_stats(Path(folder, name) for folder, _, names in os.walk(paths.deep(path)) for name in names))
     files = files or list(_stats([path]))
     used = max((max(file.st_mtime, file.st_atime) for file in files), default=0)
     return _Item(kind, path, sum(file.st_size for file in files), used)
@@ -131,7 +131,7 @@ def _delete(path: Path) -> None:
     with contextlib.suppress(PermissionError, FileNotFoundError):
         if path.is_dir() and not path.is_symlink():
             # Under its own name, half a folder would pass for a whole one.
-            shutil.rmtree(path.rename(path.with_name(f"deleted-{paths.digest(path.name, time.time())}")))
+            shutil.rmtree(paths.deep(path.rename(path.with_name(f"deleted-{paths.digest(path.name, time.time())}"))))
         else:
             path.unlink()
 

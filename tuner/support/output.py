@@ -14,6 +14,7 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
+from tuner.support import paths
 from tuner.support.errors import InputError
 
 _SCRATCH = re.compile(r"\.tuner-[0-9a-f]{32}")
@@ -104,7 +105,7 @@ def _owning(folder: Path, timeout: float = -1) -> Iterator[None]:
     try:
         yield
     finally:
-        shutil.rmtree(folder, ignore_errors=True)
+        shutil.rmtree(paths.deep(folder), ignore_errors=True)
         lock.release()
         with suppress(OSError):
             Path(lock.lock_file).unlink()

@@ -4,6 +4,7 @@ import atexit
 import functools
 import hashlib
 import os
+import sys
 import uuid
 from pathlib import Path
 
@@ -51,6 +52,14 @@ def user_data() -> Path:
 
 def default_database() -> Path:
     return user_data() / "tuning.db"
+
+
+def deep(folder: Path) -> Path:
+    """The form in which Windows lets the paths below it pass 260 characters. Few other programs take that form."""
+    whole = str(folder.resolve())
+    if sys.platform != "win32" or whole.startswith("\\\\?\\"):
+        return folder
+    return Path(f"\\\\?\\UNC{whole[1:]}" if whole.startswith("\\\\") else f"\\\\?\\{whole}")
 
 
 def digest(*parts: object) -> str:

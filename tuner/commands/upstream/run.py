@@ -146,7 +146,7 @@ def _as_built(stock: DeviceBuild, options: Options, patch: bytes, asked: Sequenc
         progress.say("Building llama.cpp with the diff")
         patched = builds.build(copy, options)
     finally:
-        shutil.rmtree(copy, ignore_errors=True)
+        shutil.rmtree(paths.deep(copy), ignore_errors=True)
     before = builds.Build(tree.root.name, builds.revision(tree.root), stock, options.cmake)
     ops = programs.OPS if programs.BACKEND_OPS in (options.tools or ()) else None
     return compare.measured(before, builds.Build("A", f"with {PATCH}", patched.built), asked, compare.Evidence(ops))

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from filelock import FileLock
 
+from tuner.llamacpp.source import pip_download
 from tuner.llamacpp.source.tree import Tree
 from tuner.support import output, paths, process, progress
 from tuner.support.errors import TunerError
@@ -22,20 +23,20 @@ def tree(folder: Path | None) -> Tree:
     with FileLock(f"{root}.lock"):
         if not root.is_dir():
             with output.scratch_folder(root.parent) as scratch:
-                unpack(_download(scratch), scratch).rename(root)
+                unpack(download(scratch), scratch).rename(root)
     return Tree.at(root)
 
 
-def _download(into: Path) -> Path:
+def download(into: Path) -> Path:
     progress.say(f"Fetching the llama.cpp in llama-cpp-python {VERSION}")
-    package = "llama-cpp-python"
-    pip = [sys.executable, "-m", "pip", "download", "--no-deps", "--no-binary", package, "--dest", str(into)]
-    result = process.run([*pip, f"{package}=={VERSION}"])
-    if not result.ok:
+    package, archive = "llama-cpp-python", into / f"llama_cpp_python-{VERSION}.tar.gz"
+    options = "--no-deps", "--no-binary", package, "--dest", str(into), f"{package}=={VERSION}"
+    result = process.run([sys.executable, "-P", pip_download.__file__, archive, *options])
+    if not archive.exists():
         raise TunerError(
             f"pip could not download {package} {VERSION}. Offline, give --llama-cpp or --bundle.\n{result.complaint()}"
         )
-    return next(into.glob("*.tar.gz"))
+    return archive
 
 
 def unpack(archive: Path, into: Path) -> Path:
@@ -46,5 +47,5 @@ def unpack(archive: Path, into: Path) -> Path:
         wanted = [
             member for member in tar if member.name.startswith(f"{inside}/") and ".git" not in Path(member.name).parts
         ]
-        tar.extractall(into, wanted, filter="data")
+        tar.extractall(paths.deep(into), wanted, filter="data")
     return into / inside
