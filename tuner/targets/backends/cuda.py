@@ -50,7 +50,8 @@ class Cuda(GpuBackend):
         numbers = [
             number + ("a" if number.startswith("12") else "") for number in (arch.removeprefix("sm_") for arch in archs)
         ]
-        libraries = [folder for folder in (root / "lib64", root / "lib", root / "bin") if folder.is_dir()]
+        # On Windows, the DLLs are in bin, and from CUDA 13 on in bin/x64.
+        libraries = [folder for name in ("lib64", "lib", "bin", "bin/x64") if (folder := root / name).is_dir()]
         options = ["-DGGML_CUDA=ON", f"-DCMAKE_CUDA_COMPILER={nvcc.as_posix()}"]
         options.append(f"-DCMAKE_CUDA_ARCHITECTURES={';'.join(f'{number}-real' for number in numbers)}")
 
