@@ -14,7 +14,7 @@ from tuner.build.candidates import Builder, Compiled
 from tuner.commands.self_test import steps
 from tuner.core.ops.matmul.problem import Matmul
 from tuner.core.target import Target
-from tuner.support import paths, process
+from tuner.support import paths, process, windows_shells
 from tuner.targets.backends.compiler import Compiler, host_compiler, platform_flags
 from tuner.targets.backends.registry import BACKENDS
 from tuner.targets.solvers.rows import ROWS
@@ -87,6 +87,23 @@ def test_rocms_clang_is_told_to_use_the_c_runtimes_dll(tmp_path):
         dataclasses.replace(compiler, link_flags=link).shared_library([Path("unit.cpp")], Path("unit.dll"), []).output
     )
     assert all(word in plan for word in ('"-D_DLL"', '"--dependent-lib=msvcrt"', '"-nodefaultlib:libcmt"')), plan
+
+
+def test_cuda_13s_dlls_are_found(tmp_path, monkeypatch):
+    for name in ("bin/x64/cudart64_13.dll", "include/cublas_v2.h", "bin/nvcc"):
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text("#!/bin/sh\necho V13.0.88")
+    (tmp_path / "bin/nvcc").chmod(0o755)
+    monkeypatch.setenv("CUDACXX", str(tmp_path / "bin/nvcc"))
+    assert tmp_path / "bin/x64" in BACKENDS["cuda"].toolchain(["sm_120"]).library_folders
+
+
+def test_in_powershell_a_printed_command_sets_the_environment():
+    words = [r"C:\it's mine\llama-server.exe", "-m", r"C:\m.gguf", "-ot", "(up|down)=CPU", "-ts", "1,2"]
+    assert windows_shells.powershell(words, {"HIP_VISIBLE_DEVICES": "1"}, [r"C:\ROCm\bin"]) == (
+        r"$env:HIP_VISIBLE_DEVICES = '1'; $env:PATH = 'C:\ROCm\bin;' + $env:PATH; "
+        r"& 'C:\it''s mine\llama-server.exe' -m C:\m.gguf -ot '(up|down)=CPU' -ts '1,2'"
+    )
 
 
 def test_the_product_uses_nothing_that_only_posix_has():

@@ -40,6 +40,8 @@ class Base:
     lib: Path
     """Import libraries, on Windows."""
     sdk: Tree
+    tools: Sequence[str] | None = None
+    """The programs that are up to date, if not all: those of earlier builds stay."""
 
     def link_library(self, name: str) -> Path:
         shared = [self.bin / f"lib{name}.so", self.bin / f"lib{name}.dylib"]
@@ -104,16 +106,17 @@ def build(recipe: Recipe, backend: Backend) -> Base:
             Path, [*recipe.tree.type_sources, *dependencies.of(recipe.tree, backend, backend.solvers).upstream]
         )
         _mirror({name: applied.as_bytes(recipe.tree.read(name.as_posix())) for name in names}, home / "sdk")
-    return Base(home / "build" / "bin", home / "build" / "lib", Tree(home / "sdk"))
+    return Base(home / "build" / "bin", home / "build" / "lib", Tree(home / "sdk"), recipe.tools)
 
 
 def copy_tree(tree: Tree, changed: Mapping[str, str], into: Path) -> bool:
     """The user's own sources, with `changed` files. Touches only what differs. True if the set of names changed."""
-    ours = {tree.root / name for name in (*tree.applied.added, applied.MANIFEST)}
-    theirs = {path.relative_to(tree.root): path for path in _sources(tree.root) if path not in ours}
+    root = paths.deep(tree.root)
+    ours = {root / name for name in (*tree.applied.added, applied.MANIFEST)}
+    theirs = {path.relative_to(root): path for path in _sources(root) if path not in ours}
     unhooked = {name: tree.read(name) for name in tree.applied.inserted if Path(name) in theirs}
     contents = {Path(name): applied.as_bytes(text) for name, text in {**unhooked, **changed}.items()}
-    return _mirror({**theirs, **contents}, into)
+    return _mirror({**theirs, **contents}, paths.deep(into))
 
 
 def compile_tree(recipe: Recipe, changed: Mapping[str, str], home: Path) -> None:
@@ -145,6 +148,14 @@ def compile_tree(recipe: Recipe, changed: Mapping[str, str], home: Path) -> None
 
         targets = ["--target", "llama", *recipe.tools, "--parallel", str(process.usable_cores())]
         _require(process.follow([program, "--build", folder, *targets], env, on_line), "build", home)
+    add_libraries(recipe.toolchain.beside_programs, folder / "bin")
+
+
+def add_libraries(libraries: Sequence[Path], binaries: Path) -> None:
+    """One that is there already may be loaded, and is left alone."""
+    for library in libraries:
+        if not (copy := binaries / library.name).exists() or not filecmp.cmp(library, copy):
+            shutil.copy2(library, copy)
 
 
 def _compiler_caches(folder: Path) -> dict[str, Path]:

@@ -18,6 +18,7 @@ from tuner.targets.solvers.solver import Kernel
 BIN, PATCH = "bin", "tuned.patch"
 
 _BUILT_NAME = re.compile(r"(lib)?(llama|ggml|mtmd|test-|rpc-).*")
+_LIBRARY_NAME = re.compile(r"\.(so|dll|dylib)(\.|$)")
 # ELF, Windows and Mach-O.
 _PROGRAM_STARTS = b"\x7fELF", b"MZ", b"\xcf\xfa\xed\xfe"
 
@@ -63,6 +64,10 @@ def publish(scratch: Path, folder: Path) -> None:
         if earlier.exists() and not binaries.exists():
             earlier.rename(binaries)
         raise
+
+
+def programs(binaries: Path) -> list[Path]:
+    return sorted(path for path in binaries.iterdir() if _is_built(path) and not _LIBRARY_NAME.search(path.name))
 
 
 def _is_built(path: Path) -> bool:

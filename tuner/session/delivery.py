@@ -18,7 +18,7 @@ from tuner.measure import energy
 from tuner.measure.profiles import Breakdown
 from tuner.measure.served import Stepper
 from tuner.measure.worker.supervisor import Died, Worker
-from tuner.session import result
+from tuner.session import result, starting
 from tuner.session.result import PassedModel
 from tuner.session.session import MeasuredModel, Session
 from tuner.support import output, progress
@@ -68,7 +68,7 @@ class Delivery:
             decision = decision.about({problem for model in waiting.values() for problem in model.problems})
             with output.scratch_folder(self.folder) as scratch:
                 breakdowns, bisect = self._build(decision, waiting, scratch), next(builds) <= _BISECTED_BUILDS
-                passed = {}
+                libraries, passed = self._started(scratch / tuned.BIN), {}
                 for name, model in waiting.items():
                     try:
                         with model.opened() as run:
@@ -85,7 +85,8 @@ class Delivery:
                     decision.put_into(self.session.store)
                     tuned.publish(scratch, self.folder)
                     return {
-                        name: self._result(models[name], passed[name], decision, breakdowns[name]) for name in passed
+                        name: self._result(models[name], passed[name], decision, breakdowns[name], libraries)
+                        for name in passed
                     }
         return {}
 
@@ -108,6 +109,10 @@ class Delivery:
             session.profiler.count(decision.finalists if self.counters else ())
         build.result()
         return breakdowns
+
+    def _started(self, binaries: Path) -> Sequence[Path]:
+        setup = self.session.worker.setup
+        return starting.needed_folders(binaries, self.session.base.tools, setup.library_folders[1:], setup.pin)
 
     def _check(self, run: MeasuredModel, records: Sequence[Record], binaries: Path) -> PassedModel | _Failure:
         """What is reported is measured here, on the files that are handed over."""
@@ -160,9 +165,11 @@ class Delivery:
             withdrawn=[*decision.withdrawn, *((record, reason) for record in suspects)],
         )
 
-    def _result(self, model: Model, passed: PassedModel, decision: Decision, breakdown: Breakdown) -> Result:
+    def _result(
+        self, model: Model, passed: PassedModel, decision: Decision, breakdown: Breakdown, libraries: Sequence[Path]
+    ) -> Result:
         own, binaries = decision.about(model.problems), (self.folder / tuned.BIN).resolve()
-        return result.of(self.session, passed, own, breakdown, model.earlier_trials, binaries)
+        return result.of(self.session, passed, own, breakdown, model.earlier_trials, binaries, libraries)
 
 
 def _reaching(records: Sequence[Record], batch: int) -> list[Record]:

@@ -1,14 +1,13 @@
 """A model's result, from what its session has measured and delivered."""
 
-import shutil
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from tuner.accept.decision import Decision
 from tuner.accept.logits import Logits
 from tuner.accept.together import EndToEnd
-from tuner.build.tuned import PATCH
+from tuner.build.tuned import PATCH, programs
 from tuner.core.problem import Problem
 from tuner.core.records import Profile, Record
 from tuner.core.result import (
@@ -50,8 +49,9 @@ def of(
     breakdown: Breakdown,
     earlier_trials: Mapping[str, int],
     binaries: Path,
+    libraries: Sequence[Path],
 ) -> Result:
-    """The programs must be in `binaries` by now."""
+    """The programs must be in `binaries` by now. They start only with `libraries` on the search path."""
     run, workload = passed.run, passed.run.workload
     records = decision.by_problem
     covered = [records[job.problem].problem if job.problem in records else job.problem for job in workload.jobs]
@@ -79,7 +79,7 @@ def of(
         binaries=str(binaries),
         patch=str(binaries.with_name(PATCH)),
         report=None,
-        next_command=_next_command(session, run, binaries),
+        next_command=_next_command(session, run, binaries, libraries),
         warnings=[*run.warnings, *session.warnings, *_impossible_rates(session, run, records), *_too_noisy(records)],
     )
 
@@ -123,19 +123,18 @@ def _speed(measured: EndToEnd) -> Speed:
     return speed.model_copy(update={"joules_per_token": Pair(stock=stock, tuned=tuned)})
 
 
-def _next_command(session: Session, run: MeasuredModel, binaries: Path) -> str:
+def _next_command(session: Session, run: MeasuredModel, binaries: Path, libraries: Sequence[Path]) -> str:
     # A stand-in has no tokenizer, so there is nothing to serve.
-    program = shutil.which("llama-bench" if run.model.stand_in else "llama-server", path=binaries)
+    name = "llama-bench" if run.model.stand_in else "llama-server"
+    program = next((path for path in programs(binaries) if path.stem == name), None)
+    backend, placed, device = session.builder.backend, run.workload.served.placement, session.device
     if run.model.toy or not program:
         return "tuner run --model YOUR_MODEL.gguf"
-    backend, placed = session.builder.backend, run.workload.served.placement
     flags = [] if run.model.stand_in else [*placed.flags]
     threads = backend.threads(session.store.target)
     if threads and (run.model.stand_in or not placed.threads):
         flags += ["-t", str(threads)]
-    # Left alone, llama.cpp would spread the model over every GPU.
-    pin = session.device.pin if len(backend.devices()) > 1 else {}
-    return process.quoted([program, "-m", run.model.file().path, *flags], pin)
+    return process.quoted([program, "-m", run.model.file().path, *flags], backend.selection(device), libraries)
 
 
 def _impossible_rates(session: Session, run: MeasuredModel, records: Mapping[Problem, Record]) -> list[str]:

@@ -18,7 +18,7 @@ from pathlib import Path
 
 import psutil
 
-from tuner.support import reaper
+from tuner.support import reaper, windows_shells
 
 _FAULT = re.compile(r"\berror\b|undefined reference", re.IGNORECASE)
 _POLL_SECONDS = 0.2
@@ -28,6 +28,12 @@ Command = Sequence[str | Path]
 _tying = threading.Lock()
 _thread = threading.local()
 _sharing_cores = 1
+
+if sys.platform == "win32":
+    import msvcrt
+
+    # Children inherit this. One that crashes or lacks a DLL would otherwise wait behind a dialog box.
+    msvcrt.SetErrorMode(msvcrt.SEM_FAILCRITICALERRORS | msvcrt.SEM_NOGPFAULTERRORBOX)
 
 
 @dataclass(frozen=True)
@@ -158,10 +164,11 @@ def library_path(folders: Sequence[Path]) -> dict[str, str]:
     return {name: os.pathsep.join(filter(None, [*map(str, folders), os.environ.get(name)]))}
 
 
-def quoted(command: Command, env: Mapping[str, str] = {}) -> str:
-    """The command as the user would type it."""
+def quoted(command: Command, env: Mapping[str, str] = {}, libraries: Sequence[Path] = ()) -> str:
+    """The command as the user would type it, with `libraries` ahead of where it looks for those."""
     words = [str(word) for word in command]
     if sys.platform == "win32":
-        return "".join(f'set "{name}={value}" && ' for name, value in env.items()) + subprocess.list2cmdline(words)
+        return windows_shells.ours()(words, env, libraries)
     else:  # noqa: RET505 (mypy follows a platform test only through else)
-        return "".join(f"{name}={shlex.quote(value)} " for name, value in env.items()) + shlex.join(words)
+        settings = {**env, **(library_path(libraries) if libraries else {})}
+        return "".join(f"{name}={shlex.quote(value)} " for name, value in settings.items()) + shlex.join(words)

@@ -25,6 +25,7 @@ class GpuBackend(LibraryBackend):
     compiles_while_timing = True
     self_test_header = "tuner-self-test-gpu.cuh"
     extra_tools = ("llama-fit-params",)
+    device_variables = "CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "HSA_OVERRIDE_GFX_VERSION"
     # A trial waits for the compiler.
     costs = Costs(trial=0, trial_on_one_core=0.6, test=45)
     nothing_reached = "They are float32, or the flags keep them on the CPU."

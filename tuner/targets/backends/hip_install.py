@@ -40,6 +40,11 @@ class Installation:
         found = (path.resolve() for folder in self.library_folders() for path in folder.glob(pattern))
         return newest_first({path for path in found if path.is_file()})
 
+    def shadowed(self) -> tuple[Path, ...]:
+        """The runtime and what it loads. The display driver puts its own in System32, which comes before PATH."""
+        patterns = "amdhip64*.dll", "amd_comgr*.dll", "rocm_kpack*.dll"
+        return tuple(path for pattern in patterns for path in sorted((self.root / "bin").glob(pattern)))
+
     def clang(self) -> Path | None:
         """The compiler that belongs to this installation. CMake refuses the hipcc wrapper."""
         own = [self.root / "lib/llvm/bin", self.root / "llvm/bin"]

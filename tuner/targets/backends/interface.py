@@ -1,5 +1,6 @@
 """The third seam: what differs between vendors. No stage of the loop looks past this."""
 
+import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -50,6 +51,8 @@ class Toolchain:
     cmake_options: tuple[str, ...]
     library_folders: tuple[Path, ...] = ()
     """Where the runtime libraries are, which a build from another machine cannot know."""
+    beside_programs: tuple[Path, ...] = ()
+    """Libraries that the programs get a copy of, since the system would give them another of that name."""
 
     @property
     def options(self) -> tuple[str, ...]:
@@ -156,6 +159,8 @@ class Backend(ABC):
     self_test_header: str
     extra_tools: Sequence[str] = ()
     """The programs that go with any others."""
+    device_variables: tuple[str, ...] = ()
+    """How the names begin of the environment variables that hide devices, or change what they report."""
     costs: Costs
     compiler_advice: str
     """For when stock gives wrong results."""
@@ -179,6 +184,12 @@ class Backend(ABC):
     def notes(self) -> list[str]:
         """Sentences on why a device is missing, or is not what it seems."""
         return []
+
+    def selection(self, device: Device) -> dict[str, str]:
+        """The environment in which a program gets this device alone, in whatever shell it is started."""
+        own = {name: value for name, value in os.environ.items() if value and name.startswith(self.device_variables)}
+        # Left alone, llama.cpp would spread the model over every GPU.
+        return {**own, **device.pin} if own or len(self.devices()) > 1 else {}
 
     @abstractmethod
     def may_be(self, target: Target, device: Device) -> bool:
