@@ -65,7 +65,10 @@ def test_pips_packages(tmp_path, monkeypatch):
 def test_the_newest_windows_sdk_compiles_all_of_llama_cpp(windows):
     for version in ((6, 4), (7, 2), (7, 10)):
         root = doubles.installation(windows / f"{version[0]}.{version[1]}", version, "bin/clang++.exe")
+    for name in ("amdhip64_7.dll", "amd_comgr0702.dll", "rocm_kpack.dll", "rocblas.dll"):
+        (root / "bin" / name).touch()
     toolchain = found()
+    assert [path.stem for path in toolchain.beside_programs] == ["amdhip64_7", "amd_comgr0702", "rocm_kpack"]
     assert toolchain.host.program == toolchain.kernels.program == root / "bin/clang++.exe"
     assert f"-DCMAKE_C_COMPILER={root}/bin/clang.exe" in toolchain.cmake_options
     assert root / "bin" in toolchain.library_folders

@@ -65,7 +65,7 @@ def toolchain(archs: Sequence[str]) -> Toolchain:
     version = f"HIP {'.'.join(map(str, rocm.version))}, {first_line([clang, '--version'])}"
     kernels = Compiler(clang, version, flags, tuple(link), ".hip", env)
     _prove(kernels, rocm, archs)
-    return Toolchain(kernels, host, tuple(options), tuple(folders))
+    return Toolchain(kernels, host, tuple(options), tuple(folders), rocm.shadowed())
 
 
 def _installation() -> Installation:
