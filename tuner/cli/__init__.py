@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from tuner.support import progress
+from tuner.support import progress, terminal
 from tuner.support.errors import TunerError
 
 _GROUPS = "tuning", "trace", "analysis", "apply", "db", "campaign", "studies"
@@ -44,6 +44,7 @@ def application(command: str | None = None) -> typer.Typer:
 def main() -> None:
     # Or the interpreter would go through every object on its way out, which takes a second after a large import.
     atexit.register(gc.freeze)
+    terminal.write_utf8()
     try:
         application(*sys.argv[1:2])(prog_name="tuner")
     except TunerError as error:

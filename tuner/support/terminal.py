@@ -1,5 +1,6 @@
 """Results on stdout, for people."""
 
+import io
 import sys
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -11,6 +12,13 @@ from rich.table import Table
 from tuner.support.progress import printable
 
 Json = Mapping[str, Any]
+
+
+def write_utf8() -> None:
+    """Into a file or a pipe, Windows would write its code page, and fail on a name that has other letters."""
+    for stream in (sys.stdout, sys.stderr):
+        if sys.platform == "win32" and isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(encoding="utf-8", errors="backslashreplace")
 
 
 def _console() -> Console:
