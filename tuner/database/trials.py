@@ -116,6 +116,14 @@ class TrialTable:
                 for target, problem, source, compiler, *rest in rows
             ]
 
+    def right_solvers(self, target: Target) -> set[str]:
+        """Those that have passed a trial there, with any kernel source and compiler."""
+        where = str(target), Outcome.OK.value
+        return {
+            name
+            for (name,) in self.sql.rows("SELECT DISTINCT solver FROM trials WHERE (target, outcome) = (?, ?)", where)
+        }
+
     def refuted(self, record: Record) -> set[tuple[str, Config]]:
         """The configs that a trial has found wrong for the record's problem and kernel source, with any compiler."""
         rows = self.sql.rows(
