@@ -27,7 +27,8 @@ def gpu_library(tree, backend, toolchain, family, folder):
 def test_on_the_device_here_the_right_kernel_passes_and_the_wrong_one_is_caught(cli, tmp_path):
     result = cli.json("doctor", "--self-test", env={"HIP_SECRET": "hunter2", "HIP_CLANG_PATH": ""})
     report = (tmp_path / "tuner-self-test.json").read_text()
-    assert json.loads(report) == result
+    assert json.loads(report)["self_test"]["right"] == result["self_test"]["right"]
+    assert str(tmp_path) in json.dumps(result) and tmp_path.name not in report and str(paths.cache()) not in report
     right, wrong = result["self_test"]["right"], result["self_test"]["wrong"]
     assert (result["ok"], right["outcome"], wrong["outcome"]) == (True, "ok", "wrong")
     assert "outputs are off" in wrong["detail"]

@@ -12,8 +12,8 @@ from tuner.core.records import Record
 from tuner.core.result import Result
 from tuner.llamacpp.model import estimate
 from tuner.measure.workload import Workload
-from tuner.search.limits import Limits
-from tuner.session import delivery, serving, start
+from tuner.search.limits import FindMode, Limits
+from tuner.session import bug_report, delivery, self_test, serving, start
 from tuner.session.options import Options
 from tuner.session.session import MeasuredModel, Request, Session
 from tuner.support import progress
@@ -24,7 +24,14 @@ _DRAFT_SHARE_OF_BUDGET = 0.2
 
 
 def run(options: Options) -> Result:
-    options, draft = serving.followed(options)
+    report = bug_report.OfRun(options)
+    with report.watching():
+        result = _run(*serving.followed(options), report)
+    report.ended(result)
+    return result
+
+
+def _run(options: Options, draft: Options | None, report: bug_report.OfRun) -> Result:
     drafting = draft and Request.of(draft)
     with start.opened(options) as (session, model), ExitStack() as stack:
 
@@ -36,6 +43,10 @@ def run(options: Options) -> Result:
 
         share = _DRAFT_SHARE_OF_BUDGET if drafting else 0
         models = {_MAIN: _to_deliver(session, model, options)}
+        report.opened(session)
+        if options.find_mode != FindMode.FAST:
+            report.tested(tests := self_test.run(session, model.workload.jobs))
+            session = self_test.without_the_failed(session, model.workload.jobs, tests)
         decision = _decided(session, model.workload, options, 1 - share, {})
         if drafting:
             try:

@@ -125,4 +125,4 @@ def synth(result: Json) -> None:
 def doctor(result: Json) -> None:
     table(["Check", "Status", "Detail"], [], [(c["name"], c["status"], c["detail"]) for c in result["checks"]])
     if "report" in result:
-        line(f"Wrote {result['report']}, which you can attach to a bug report. It holds paths from this machine.")
+        line(f"Wrote {result['report']}, which you can attach to a bug report. It holds no personal path.")

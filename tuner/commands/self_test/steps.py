@@ -3,12 +3,9 @@
 import dataclasses
 import json
 import os
-import platform
 import sys
 import tempfile
 from collections.abc import Iterator, Mapping
-from contextlib import suppress
-from importlib import metadata
 from pathlib import Path
 from typing import Any
 
@@ -18,9 +15,9 @@ from tuner.commands.self_test import launch
 from tuner.core.ops.matmul.self_test import PROBLEM
 from tuner.core.records import Outcome
 from tuner.llamacpp.source import default
+from tuner.session import bug_report
 from tuner.support import paths, process, progress, templates
 from tuner.support.errors import InputError, TunerError
-from tuner.support.output import Kind
 from tuner.targets import hardware
 from tuner.targets.backends.compiler import LIBRARY_SUFFIX
 from tuner.targets.backends.interface import Device
@@ -31,21 +28,6 @@ from tuner.targets.spaces import space as spaces
 
 _SOURCES = paths.NATIVE / "self_test"
 _LAUNCH_SECONDS = 120
-# By name, not by prefix: the file is meant to be posted in public.
-_VARIABLES = (
-    *("ROCM_PATH", "HIP_PATH", "HIPCXX", "HIP_CLANG_PATH", "HIP_DEVICE_LIB_PATH", "HSA_OVERRIDE_GFX_VERSION"),
-    *("HIP_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "GPU_ENABLE_WGP_MODE"),
-    *("CUDA_VISIBLE_DEVICES", "CUDA_PATH", "CUDA_HOME", "CUDACXX", "CXX"),
-)
-
-
-def _is_report(path: Path) -> bool:
-    with suppress(ValueError, TypeError, KeyError, RecursionError):
-        return path.stat().st_size < 1 << 24 and "python" in json.loads(path.read_bytes())["self_test"]
-    return False
-
-
-_REPORT = Kind("a self-test's report", _is_report)
 
 
 def run(
@@ -56,13 +38,8 @@ def run(
         spaces.select(arch)
     if report.is_dir() or not report.absolute().parent.is_dir():
         raise InputError(f"{report} cannot be written. Give -o the name of a file in a folder that exists.")
-    _REPORT.check(report)
-    facts: dict[str, Any] = {
-        "tuner": next((found.version for found in metadata.distributions(name="tuner")), "not installed"),
-        "system": platform.platform(),
-        "python": platform.python_version(),
-        "environment": {name: os.environ[name] for name in _VARIABLES if name in os.environ},
-    }
+    bug_report.KIND.check(report)
+    facts = bug_report.machine()
     checks = []
     try:
         for check in _steps(arch, index, llama_cpp, facts):
@@ -76,7 +53,7 @@ def run(
         "self_test": facts,
         "report": str(report),
     }
-    _REPORT.write(report, json.dumps(result, indent=2))
+    bug_report.write(report, result)
     return result
 
 
