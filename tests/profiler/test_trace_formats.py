@@ -271,3 +271,9 @@ def test_every_other_sample_is_read_rightly_or_refused_by_name():
 def test_the_counters_of_a_vector_copy_show_its_bytes(name, expected):
     [launch] = analysed(SHARED / "traces/rocprof_compute" / name)["launches"]
     assert launch["dram_bytes"] == expected
+
+
+@needs_samples
+def test_a_9070_xts_requests_add_up_to_the_256_mib_that_it_read():
+    launches = analysed(SHARED / "traces/rocprofv3/doplxyz_9070xt_profstd_counter_collection.csv")["launches"]
+    assert launches[0]["dram_bytes"] == pytest.approx(256 << 20, abs=1024)

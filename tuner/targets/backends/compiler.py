@@ -57,7 +57,8 @@ def host_compiler(program: Path | None = None) -> Compiler:
             "Visual Studio's C++ build tools and run from its x64 Native Tools prompt."
         )
     if Path(found).stem.lower() == "cl":
-        options = ("/nologo", "/std:c++17", "/O2", "/EHsc", "/MD", "/bigobj", "/DNDEBUG")
+        # Generated sources name their headers by path, which it would read in the system's code page.
+        options = ("/nologo", "/std:c++17", "/utf-8", "/O2", "/EHsc", "/MD", "/bigobj", "/DNDEBUG")
         return Compiler(Path(found), first_line([found]), options, msvc=True)
     about = process.run([found, "--version"], timeout=60).output.strip()
     system_flags, link = platform_flags(msvc_abi="windows-msvc" in about)
