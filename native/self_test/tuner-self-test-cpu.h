@@ -4,9 +4,9 @@
 #include "tuner-rows.h"
 #include "tuner-self-test.h"
 
+#include <algorithm>
 #include <chrono>
 #include <cmath>
-#include <cstring>
 
 namespace self_test {
 
@@ -17,13 +17,14 @@ struct block {
     int8_t   quants[block_size];
 };
 
+// The input is converted to doubles: the kernel declines to copy one that stays as it is.
 template <int skipped> void dot(int n, float * out, size_t, const void * weights, size_t, const void * input, size_t, int) {
     *out = 0;
     for (int b = skipped; b < n / block_size; ++b) {
         const block & w   = static_cast<const block *>(weights)[b];
         float         sum = 0;
         for (int i = 0; i < block_size; ++i) {
-            sum += w.quants[i] * static_cast<const float *>(input)[b * block_size + i];
+            sum += w.quants[i] * static_cast<const double *>(input)[b * block_size + i];
         }
         const int exponent = w.step >> 10, fraction = w.step & 1023;
         *out += sum * (exponent ? std::ldexp(float(fraction + 1024), exponent - 25) : std::ldexp(float(fraction), -24));
@@ -49,8 +50,8 @@ template <typename Solver> const char * run(self_test_job & job) {
         0, 1, &counter, [](void *) {},
         [](void * pool, int value) { *static_cast<int *>(pool) = value; },
         [](void * pool, int value) { return (*static_cast<int *>(pool) += value) - value; },
-        [](const float * from, void * to, int64_t n) { std::memcpy(to, from, n * sizeof(float)); },
-        dot<0>, block_size, sizeof(block), block_size * sizeof(float),
+        [](const float * from, void * to, int64_t n) { std::copy_n(from, n, static_cast<double *>(to)); },
+        dot<0>, block_size, sizeof(block), block_size * sizeof(double),
     };
     const int64_t workspace_bytes = Solver::workspace_bytes(&call);
     if (workspace_bytes == TUNER_DECLINE) {
