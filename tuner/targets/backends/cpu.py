@@ -2,6 +2,7 @@
 
 import platform
 import re
+import sys
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -62,7 +63,9 @@ class Cpu(LibraryBackend):
 
     def toolchain(self, archs: Sequence[str]) -> Toolchain:
         compiler = host_compiler()
-        return Toolchain(compiler, compiler, ("-DGGML_METAL=OFF",))
+        # MinGW keeps its runtime's DLLs there, and Python does not look for a module's DLLs on PATH.
+        runtime = (compiler.program.resolve().parent,) if sys.platform == "win32" and not compiler.msvc else ()
+        return Toolchain(compiler, compiler, ("-DGGML_METAL=OFF",), runtime)
 
     def resources(self, compiler_output: str) -> dict[str, Resources]:
         return {}
