@@ -119,12 +119,14 @@ def _install_python():
     on_linux("micromamba", "create", "-qy", "-p", PYTHON, "--platform", "win-64", "-c", "conda-forge", "python=3.12")
     # That leaves pure Python packages where Linux has them, and Wine would take this folder for Lib.
     shutil.rmtree(PYTHON / "lib")
-    shutil.copy(FOLDER / "sitecustomize.py", PYTHON / "Lib")
+    # As Python spells it, for the compiler.
+    (PYTHON / "include").rename(PYTHON / "Include")
+    shutil.copy(FOLDER / "site_setup.py", PYTHON / "Lib/sitecustomize.py")
     succeed(PYTHON / "python.exe", "-m", "venv", VENV)
 
 
 def _install_tuner():
-    shutil.copy(FOLDER / "sitecustomize.py", PYTHON / "Lib")
+    shutil.copy(FOLDER / "site_setup.py", PYTHON / "Lib/sitecustomize.py")
     pip = sys.executable, "-m", "pip", "--quiet"
     on_linux(*pip, "wheel", "--no-deps", "--no-build-isolation", "--wheel-dir", WHEELS, PROJECT)
     [wheel] = WHEELS.glob("tuner-*.whl")

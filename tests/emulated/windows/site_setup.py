@@ -1,11 +1,13 @@
-"""Every Python under Wine runs this first. It makes up for two ways in which Wine is not Windows."""
+"""Every Python under Wine runs this first. It makes up for the ways in which Wine is not Windows."""
 
+import _winapi
 import errno
 import os
 import sys
 
-# Wine's WMI does not answer, and `platform` does without it.
+# Wine 8 has neither, and `platform` and `shutil` do without.
 sys.modules["_wmi"] = None
+del _winapi.CopyFile2
 
 # MAX_PATH less the final zero; a folder must leave room for a short name. Wine has neither limit.
 _LONGEST = {"open": 259, "os.mkdir": 247}
