@@ -22,6 +22,7 @@ from tuner.support import reaper, windows_shells
 
 _FAULT = re.compile(r"\berror\b|undefined reference", re.IGNORECASE)
 _POLL_SECONDS = 0.2
+_EXIT_SECONDS = 30
 
 Command = Sequence[str | Path]
 
@@ -84,7 +85,11 @@ def share_cores(processes: int) -> None:
 
 def kill_tree(pid: int) -> None:
     with contextlib.suppress(psutil.NoSuchProcess):
-        reaper.kill(psutil.Process(pid))
+        root = psutil.Process(pid)
+        # There a virtual environment's Python is a child of the one that was started, and holds its DLLs until it ends.
+        holding = root.children(recursive=True) if sys.platform == "win32" else []
+        reaper.kill(root)
+        psutil.wait_procs(holding, _EXIT_SECONDS)
 
 
 def tie(pid: int) -> None:

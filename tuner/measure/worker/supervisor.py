@@ -155,7 +155,8 @@ class _Child:
         # numpy's idle threads spin, which would disturb the CPU's timings.
         env = {**inherited, **setup.env, "OPENBLAS_NUM_THREADS": "1"}
         env["PYTHONPATH"] = os.pathsep.join(filter(None, [str(paths.PACKAGE.parent), env.get("PYTHONPATH")]))
-        arguments = [setup.harness, *setup.library_folders]
+        # Windows takes no relative folder for DLLs.
+        arguments = [setup.harness, *(folder.absolute() for folder in setup.library_folders)]
         self._log = tempfile.TemporaryFile("a+b")  # noqa: SIM115
         self._process = subprocess.Popen(
             [*setup.python, "-P", "-m", "tuner.measure.worker", *map(str, arguments)],
