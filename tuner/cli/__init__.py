@@ -2,6 +2,7 @@
 
 import atexit
 import gc
+import io
 import sys
 from importlib import import_module
 from typing import Annotated
@@ -81,6 +82,10 @@ def _bare() -> typer.Typer:
 def main() -> None:
     # Or the interpreter would go through every object on its way out, which takes a second after a large import.
     atexit.register(gc.freeze)
+    # Into a file or a pipe, Windows would write its code page, and fail on a name that has other letters.
+    for stream in (sys.stdout, sys.stderr):
+        if sys.platform == "win32" and isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(encoding="utf-8", errors="backslashreplace")
     try:
         brief = sys.argv[1:2] in ([], ["--help"], ["--version"])
         (_overview() if brief else application(sys.argv[1]))(prog_name="tuner")

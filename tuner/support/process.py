@@ -18,16 +18,23 @@ from pathlib import Path
 
 import psutil
 
-from tuner.support import reaper
+from tuner.support import reaper, windows_shells
 
 _FAULT = re.compile(r"\berror\b|undefined reference", re.IGNORECASE)
 _POLL_SECONDS = 0.2
+_EXIT_SECONDS = 30
 
 Command = Sequence[str | Path]
 
 _tying = threading.Lock()
 _thread = threading.local()
 _sharing_cores = 1
+
+if sys.platform == "win32":
+    import msvcrt
+
+    # Children inherit this. One that crashes or lacks a DLL would otherwise wait behind a dialog box.
+    msvcrt.SetErrorMode(msvcrt.SEM_FAILCRITICALERRORS | msvcrt.SEM_NOGPFAULTERRORBOX)
 
 
 @dataclass(frozen=True)
@@ -78,7 +85,11 @@ def share_cores(processes: int) -> None:
 
 def kill_tree(pid: int) -> None:
     with contextlib.suppress(psutil.NoSuchProcess):
-        reaper.kill(psutil.Process(pid))
+        root = psutil.Process(pid)
+        # There a virtual environment's Python is a child of the one that was started, and holds its DLLs until it ends.
+        holding = root.children(recursive=True) if sys.platform == "win32" else []
+        reaper.kill(root)
+        psutil.wait_procs(holding, _EXIT_SECONDS)
 
 
 def tie(pid: int) -> None:
@@ -158,10 +169,11 @@ def library_path(folders: Sequence[Path]) -> dict[str, str]:
     return {name: os.pathsep.join(filter(None, [*map(str, folders), os.environ.get(name)]))}
 
 
-def quoted(command: Command, env: Mapping[str, str] = {}) -> str:
-    """The command as the user would type it."""
+def quoted(command: Command, env: Mapping[str, str] = {}, libraries: Sequence[Path] = ()) -> str:
+    """The command as the user would type it, with `libraries` ahead of where it looks for those."""
     words = [str(word) for word in command]
     if sys.platform == "win32":
-        return "".join(f'set "{name}={value}" && ' for name, value in env.items()) + subprocess.list2cmdline(words)
+        return windows_shells.ours()(words, env, libraries)
     else:  # noqa: RET505 (mypy follows a platform test only through else)
-        return "".join(f"{name}={shlex.quote(value)} " for name, value in env.items()) + shlex.join(words)
+        settings = {**env, **(library_path(libraries) if libraries else {})}
+        return "".join(f"{name}={shlex.quote(value)} " for name, value in settings.items()) + shlex.join(words)
