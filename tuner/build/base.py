@@ -15,6 +15,7 @@ import ninja
 from filelock import FileLock
 
 from tuner.build import dependencies
+from tuner.build.effort import Effort
 from tuner.llamacpp.source import applied, architectures, arguments, hooks
 from tuner.llamacpp.source.tree import Tree
 from tuner.support import paths, process, progress
@@ -140,14 +141,16 @@ def compile_tree(recipe: Recipe, changed: Mapping[str, str], home: Path) -> None
     # llama.cpp calls its compiler cache by name, which cron's PATH may lack. To go without would compile all again.
     cache_folders = [str(found.parent) for found in _compiler_caches(folder).values()]
     env["PATH"] = os.pathsep.join([*os.get_exec_path(), *cache_folders])
+    targets = ["--target", "llama", *recipe.tools, "--parallel", str(process.usable_cores())]
+    building = [str(program), "--build", str(folder), *targets]
+    effort = Effort(process.run([*building, "--", "-n"], env).output.splitlines())
     with progress.task("Building llama.cpp") as update:
 
         def on_line(line: str) -> None:
-            if step := re.match(r"\[(\d+)/(\d+)\]", line):
-                update(int(step[1]) / int(step[2]))
+            if (done := effort.after(line)) is not None:
+                update(done)
 
-        targets = ["--target", "llama", *recipe.tools, "--parallel", str(process.usable_cores())]
-        _require(process.follow([program, "--build", folder, *targets], env, on_line), "build", home)
+        _require(process.follow(building, env, on_line), "build", home)
     add_libraries(recipe.toolchain.beside_programs, folder / "bin")
 
 
