@@ -94,7 +94,13 @@ def migrate():
 
 @pytest.mark.parametrize("command", printed("commands", RELEASED))
 def test_a_command_prints_what_it_did_for_the_same_files(command):
-    assert_holds(printed("commands")[command], tuner(command))
+    old, new = printed("commands")[command], tuner(command)
+    if "trace.csv" in command:
+        # It has no layers to count tokens by, so it has no phases now, and no dispatch is left out as set-up.
+        assert ("generation" in old["phases"], new["phases"].keys() - {"all"}) == (True, set())
+        for name in {"phases", "launches", "bottlenecks", "warnings"} & old.keys():
+            assert fields(old.pop(name)) <= fields(new[name]) or name == "phases"
+    assert_holds(old, new)
 
 
 def test_the_database_migrates_and_prints_the_same():
@@ -216,7 +222,8 @@ def test_a_new_run_on_the_old_files_has_the_old_fields():
     assert json.loads(Path("tuned/run.json").read_bytes()) == new
     assert new.keys() == old.keys()
     for part in "problems", "history", "skipped":
-        assert {tuple(item) for item in new[part]} == {tuple(item) for item in old[part]}
+        added = {"test"} if part == "problems" else set()
+        assert {frozenset(item) for item in new[part]} == {frozenset(item) | added for item in old[part]}
     for part in "trials", "logits":
         assert new[part].keys() == old[part].keys()
     assert [speed.keys() for speed in new["end_to_end"].values()] == [old["end_to_end"]["tg128"].keys()]

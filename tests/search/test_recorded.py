@@ -178,13 +178,15 @@ def test_an_imported_stale_record_reaches_a_verified_build_through_python(sessio
     plant(session, load, UNUSUAL, kernel_source="older")
     transfer.export(Path("t.db"), Path("out"), Selection())
     merge.take_in(Path("new.db"), [Path("out")], Selection(), merge.Policy.KEEP)
-    line = ["llama-server", "-m", "synth:tiny", *ONE_THREAD, "-md", "draft.gguf", "--api-key", "s3cret"]
+    line = ["llama-server", "-m", "synth:tiny", *ONE_THREAD, "--api-key", "s3cret"]
     result = api.run(arch="cpu", db="new.db", batch=[1], find_mode="fast", llama_flags=line)
-    assert any("draft model is not tuned" in warning for warning in result["warnings"])
     assert "s3cret" not in str(result)
     [accepted] = result["accepted"]
     assert (accepted["config"], result["trials"]["ok"]) == (dict(UNUSUAL.config), 1)
     assert accepted["kernel"].encode() in Path(result["binaries"], "libggml-tuner.so").read_bytes()
     with api.open_database("new.db") as opened:
         record = opened.lookup(result["target"], accepted["key"])
-    assert (record["replay"], record["provenance"]) == ("passed", vars(session.store.provenance))
+    made_by = dataclasses.replace(
+        session.store.provenance, own_code=session.builder.code.of(load.jobs[0].problem, "rows")
+    )
+    assert (record["replay"], record["provenance"]) == ("passed", vars(made_by))

@@ -16,6 +16,7 @@ from tuner.database.target_store import TargetStore
 from tuner.search.solver_search import SolverSearch, relatives
 from tuner.search.study import Study
 from tuner.support.errors import InputError
+from tuner.targets.solvers.buffered import BUFFERED
 from tuner.targets.solvers.mmvq import MMVQ, STAGED
 from tuner.targets.spaces import space
 from tuner.targets.spaces.grid import MAX_ENUMERATED, Grid
@@ -37,9 +38,10 @@ SMALL = {"a": [1, 2, 3, 4], "b": [1, 2, 4, 8], "c": [0, 1]}
 def test_every_built_in_space_has_candidates_for_any_shape(tree, family, problem):
     found = space.installed()[family]
     for arch, solver in itertools.product(found.architectures, found.solvers_for(problem, tree)):
-        # Rows of one block cannot fill the stages, so they are left to mmvq.
-        too_narrow = solver is STAGED and problem.k == 32
-        assert (len(found.legal(solver, problem, tree, arch, 64)) == 0) == too_narrow, solver.name
+        # Rows of one block cannot fill the stages, nor can registers hold the longest. Both are left to mmvq.
+        too_narrow = solver in (STAGED, BUFFERED) and problem.k == 32
+        too_long = solver is BUFFERED and (family, problem.k) == ("turing", 53248)
+        assert (len(found.legal(solver, problem, tree, arch, 64)) == 0) == (too_narrow or too_long), solver.name
 
 
 @pytest.mark.parametrize("family", ["pascal", "volta", "turing", "hopper"])

@@ -136,6 +136,9 @@ class Provenance:
     own_code: str = ""
     """In a record, a hash of only that part which its serving solver runs."""
 
+    def to_json(self) -> dict[str, str]:
+        return {name: value for name, value in vars(self).items() if value or name != "own_code"}
+
 
 OwnCodeOf = Callable[[Problem, str], str]
 """By problem and solver."""

@@ -25,7 +25,7 @@ def from_row(target: str, problem: str, entries: str, provenance: str, replay: s
 # Most records share theirs with many others.
 @lru_cache
 def _provenance_text(provenance: Provenance) -> str:
-    return json.dumps(vars(provenance))
+    return json.dumps(provenance.to_json())
 
 
 @lru_cache

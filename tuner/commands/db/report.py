@@ -55,8 +55,7 @@ def listed(result: Json) -> None:
 
 def shown(result: Json) -> None:
     for record in _some(result["records"]):
-        facts = record["provenance"].items()
-        made_by = ", ".join(f"{name.replace('_', ' ')} {value}" for name, value in facts if value)
+        made_by = ", ".join(f"{name.replace('_', ' ')} {value}" for name, value in record["provenance"].items())
         line(f"{_where(record)}: {record['layer']} layer, {_STATES[record['replay']]}; {made_by}")
         for entry in record["entries"]:
             evidence = "".join(f", {name} {_short(value)}" for name, value in entry["evidence"].items())

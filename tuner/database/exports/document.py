@@ -43,7 +43,7 @@ def entry_json(entry: Entry) -> Json:
 
 def record_json(record: Record) -> Json:
     entries = [entry_json(entry) for entry in record.entries]
-    return key_json(record.target, record.problem) | {"entries": entries, "provenance": dict(vars(record.provenance))}
+    return key_json(record.target, record.problem) | {"entries": entries, "provenance": record.provenance.to_json()}
 
 
 def withdrawal_json(w: Withdrawal) -> Json:

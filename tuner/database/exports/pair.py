@@ -49,7 +49,7 @@ def texts(records: Iterable[Record], withdrawals: Iterable[Withdrawal]) -> tuple
         times = [(e.solver, f"{float(e.time_us)!r},{e.workspace_bytes},{_ALGORITHMS[e.accepted]}") for e in entries]
         find.append(miopen.Line(key, times))
         configs[key] = [(entry.solver, config_text(entry.config)) for entry in entries if entry.solver != STOCK]
-        notes[key].update(vars(record.provenance), evidence={e.solver: e.evidence for e in entries if e.evidence})
+        notes[key].update(record.provenance.to_json(), evidence={e.solver: e.evidence for e in entries if e.evidence})
     for w in withdrawals:
         notes[w.problem.key].setdefault("withdrawn", []).append([w.solver, config_text(w.config), w.reason])
     perf = (miopen.Line(key, [*configs.get(key, ()), (_NOTES, one_item(notes[key]))]) for key in sorted(notes))

@@ -55,7 +55,7 @@ def text(contents: Contents) -> str:
         served = [best.solver, config_text(best.config), best.time_us, best.workspace_bytes]
         rows[slot] = record.problem, [*served, stock_us, round(stock_us / best.time_us, 3)]
         others = [document.entry_json(entry) for entry in record.entries[1:]]
-        details[slot].update(evidence=best.evidence, others=others, provenance=vars(record.provenance))
+        details[slot].update(evidence=best.evidence, others=others, provenance=record.provenance.to_json())
     for w in contents.withdrawals:
         rows.setdefault(w.slot, (w.problem, [""] * (len(_SERVING) + 2)))
         withdrawn = {"solver": w.solver, "config": dict(w.config), "reason": w.reason}
