@@ -61,8 +61,8 @@ def changed(tree, root, solvers=SOLVERS):
 
 def test_comments_and_layout_keep_every_record(tree, root):
     for path in (root / "ggml").rglob("*.cu*"):
-        text = re.sub(r";\n", "; // a remark, with an apostrophe's \" {\n", path.read_text())
-        path.write_bytes(f"/* #if 0 \n */\n{text}".replace("{\n    ", "\n{\t").replace("\n", "\r\n").encode())
+        text = path.read_text().replace(") {\n    ", ")\n{\t").replace(";\n", "; // the remark's \" {\n")
+        path.write_bytes(f"/* #if 0 \n */\n{text}".replace("\n", "\r\n").encode())
     assert changed(tree, root) == set()
 
 

@@ -89,8 +89,7 @@ def test_a_build_whose_backends_are_modules(tree, tiny):
 def test_llama_cpp_python_in_a_fresh_environment(tree, tiny):
     package = f"llama_cpp_python-{default.VERSION}"
     if not (archive := paths.cache("source") / f"{package}.tar.gz").exists():
-        only_source = "--no-deps", "--no-binary", "llama-cpp-python", "--dest", archive.parent
-        run(sys.executable, "-m", "pip", "download", *only_source, f"llama-cpp-python=={default.VERSION}")
+        shutil.move(default.download(Path.cwd()), archive)
     with tarfile.open(archive) as tar:
         tar.extractall(filter="data")
     applied(tree, Path(package, "vendor/llama.cpp"))
