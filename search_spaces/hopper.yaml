@@ -63,6 +63,9 @@ solvers:
       - {nwarps: 32, threads_per_row: 256, rows_per_thread: 1, slices: 2, unroll: 1, blocks_per_cu: 1, prefetch: 0, inline_quantize: 1, early_launch: 1, stages: 3}
       - {nwarps: 8, threads_per_row: 256, rows_per_thread: 2, slices: 2, unroll: 1, blocks_per_cu: 2, prefetch: 0, inline_quantize: 1, early_launch: 1, stages: 3}
       - {nwarps: 8, threads_per_row: 32, rows_per_thread: 2, slices: 2, unroll: 1, blocks_per_cu: 1, prefetch: 0, inline_quantize: 1, early_launch: 1, stages: 3}
+      # For short rows, and for weights that are floats.
+      - {nwarps: 16, threads_per_row: 16, rows_per_thread: 2, slices: 2, unroll: 1, blocks_per_cu: 1, prefetch: 0, inline_quantize: 1, early_launch: 1, stages: 3}
+      - {nwarps: 4, threads_per_row: 64, rows_per_thread: 2, slices: 1, unroll: 1, blocks_per_cu: 2, prefetch: 0, inline_quantize: 0, early_launch: 1, stages: 2}
   mma:
     when: columns <= 128 and (batch > 1 or experts)
     parameters:

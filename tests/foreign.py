@@ -31,7 +31,7 @@ def assert_refused(path, content, *arguments):
 
     Path(path).write_bytes(content)
     before = files()
-    with mock.patch.object(cli.progress, "say") as say:
+    with mock.patch.object(progress, "say") as say:
         assert status(*arguments) == 2
     assert f"{path} exists and is not" in say.call_args.args[0]
     assert files() == before

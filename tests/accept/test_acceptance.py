@@ -12,7 +12,8 @@ from tuner.accept.logits import Logits
 from tuner.accept.together import bisect
 from tuner.core.ops.matmul import reference
 from tuner.core.ops.matmul.problem import Matmul
-from tuner.measure.served import Stepper
+from tuner.llamacpp.placement import Placement
+from tuner.measure.served import ServedModel, Stepper
 
 
 def unquantized(values):
@@ -115,7 +116,7 @@ def test_a_failed_table_that_comes_up_again_gets_no_benefit_of_the_doubt():
 class NoisyModel:
     """Stands in for a busy machine, on which a table costs `loss` and every timing is off by some 8%."""
 
-    batch, seconds = 1, 1e-3
+    batch, seconds, served = 1, 1e-3, ServedModel(None, Placement())
     steps_in = Stepper.steps_in
 
     def __init__(self, loss):
