@@ -40,7 +40,7 @@ def test_doctor_prints_its_paths_and_its_self_test_leaves_them_out_of_the_report
 def test_the_default_source_is_fetched_and_removed_where_its_paths_pass_260_characters(folder, tree):
     cache = folder / "a cache that lies rather deep"
     env, source = {"TUNER_CACHE": wine.windows(cache)}, cache / "source" / f"llama.cpp-{default.VERSION}"
-    plan = wine.tuner_json("plan", "--arch", "rdna4", "--model", "synth:tiny", env=env)
+    plan = wine.tuner_json("plan", "--arch", "cpu", "--model", "synth:tiny", env=env)
     assert plan["problems"] and all(problem["candidates"] for problem in plan["problems"])
     assert trees.snapshot(source) == trees.snapshot(tree.root)
     assert max(len(wine.windows(path)) for path in source.rglob("*")) > 260
@@ -51,8 +51,11 @@ def test_the_default_source_is_fetched_and_removed_where_its_paths_pass_260_char
 def test_plan_reads_a_model_as_on_linux(folder, tiny, cli):
     model = folder / "模型 1.gguf"
     shutil.copy(tiny, model)
-    flags = "--arch", "rdna4", "--model"
-    assert wine.tuner_json("plan", *flags, model)["problems"] == cli.json("plan", *flags, model)["problems"]
+    plans = (
+        run("plan", "--arch", "rdna4", "--batch", "1,512", "--model", model) for run in (wine.tuner_json, cli.json)
+    )
+    there, here = ([(one["key"], one["calls"], one["candidates"]) for one in plan["problems"]] for plan in plans)
+    assert there == here != []
 
 
 @pytest.mark.parametrize("name", ["für alle", "für alle.json", "für alle.csv"])
@@ -66,7 +69,7 @@ def test_records_go_through_an_export_into_another_database(folder, db, name):
 def test_records_are_listed_merged_dropped_and_undone(folder, db):
     other = "--db", folder / "zusammengeführt.db"
     wine.tuner_json("db", "merge", *other, db)
-    assert "q8_0 512x512" in wine.tuner("db", "list", *other).stdout
+    assert PROBLEM.key in wine.tuner("db", "list", *other).stdout
     assert wine.tuner_json("db", "verify", "--static", *other)["ok"]
     wine.tuner_json("db", "drop", *other, "--reason", "zu langsam 慢", PROBLEM.key)
     assert stored.query(other[1], "SELECT reason FROM withdrawn") == [("zu langsam 慢",)]

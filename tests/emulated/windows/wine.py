@@ -41,7 +41,8 @@ def environment():
         "WINEPREFIX": str(PREFIX),
         "WINEDEBUG": "-all",
         # Python's own C runtime, no offer to install .NET and a browser, and no debugger's window on a crash.
-        "WINEDLLOVERRIDES": "ucrtbase=n,b;mscoree,mshtml,winedbg.exe=",
+        # With the mount manager, every look at a file goes through another process.
+        "WINEDLLOVERRIDES": "ucrtbase=n,b;mscoree,mshtml,winedbg.exe,mountmgr.sys=",
         "WINEPATH": ";".join(map(windows, (VENV / "Scripts", MINGW))),
         "PIP_NO_INDEX": "1",
         "PIP_FIND_LINKS": windows(WHEELS),
