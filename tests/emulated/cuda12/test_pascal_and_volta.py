@@ -26,7 +26,7 @@ def builder(tree, arch):
     return Builder(tree, CUDA, CUDA.toolchain([arch]).kernels, 32)
 
 
-def test_each_solvers_first_legal_trial_compiles_and_fits_the_card(tree, arch):
+def test_each_solver_has_a_first_trial_that_compiles_and_would_be_launched(tree, arch):
     space, pairs = spaces.select(arch)[0], []
     for problem in PROBLEMS:
         for solver in space.solvers_for(problem, tree):
@@ -34,7 +34,7 @@ def test_each_solvers_first_legal_trial_compiles_and_fits_the_card(tree, arch):
                 space.legal(solver, problem, tree, arch, 28),
                 map(solver.config, space.solvers[solver.name].first),
             )
-            pairs += [(problem, solver.kernel(problem, c)) for c in first if grid.code(c) is not None][:1]
+            pairs += [(problem, solver.kernel(problem, c)) for c in first if grid.code(c) is not None][-1:]
     assert {kernel.solver.name for _, kernel in pairs} == set(space.solvers)
     built = builder(tree, arch).build(kernel for _, kernel in pairs)
     assert [result for result in built.values() if not isinstance(result, Compiled)] == []

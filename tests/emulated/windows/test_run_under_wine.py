@@ -56,7 +56,8 @@ def test_a_crash_and_a_hang_each_cost_one_trial_and_leave_no_worker(first):
 def test_a_users_program_beside_the_delivered_ones_runs_the_accepted_kernels(first, folder, tree):
     assert first["accepted"] and first["logits"]["nmse"] <= first["logits"]["bound"]
     assert first["binaries"] == wine.windows(folder / "für mich/bin")
-    assert "usage" in wine.run((binaries := folder / "für mich/bin") / "llama-simple.exe").stdout
+    binaries = folder / "für mich/bin"
+    assert "usage" in wine.run(binaries / "llama-simple.exe").stdout
     (folder / "main.cpp").write_text('#include "decode.cpp"\nint main() { return decode("模型 ü.gguf", 1); }', "utf-8")
     includes = (f"-I{path}" for path in (faulty.FOLDER.parent, tree.root / "include", tree.root / "ggml/include"))
     wine.on_linux(wine.GCC, *includes, folder / "main.cpp", binaries / "libllama.dll", "-o", binaries / "mine.exe")
