@@ -8,6 +8,7 @@ from unittest import mock
 import pytest
 
 from tuner import cli, database
+from tuner.support import progress
 
 
 def contents(model, *unrelated):
