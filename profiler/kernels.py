@@ -14,6 +14,13 @@ MATMULS = (MMVQ, MMQ, BLAS)
 _RULES = (
     (MMVQ, r"(^|::|tuned_)mul_mat_vec_q(?![a-z])|mul_mat_vec_q\d|dequantize_mul_mat_vec|\btuner::join_splits"),
     (MMQ, r"(^|::)mul_mat_q(?![a-z])|\btuner::(tuned_mul_mat_mma|convert_columns|join_parts)"),
+    # Vulkan's pipelines.
+    (BLAS, r"^(tuned_)?(matmul|mul_mat_vec)_(id_)?(subgroup_)?b?f(16|32)(_|$)|^mul_mat_vec_(nc|p021)_"),
+    (MMVQ, r"^(tuned_)?mul_mat_vec_(id_)?([it]?q\d|(mx|nv)fp4)|^tuned_own_shader"),
+    (MMQ, r"^(tuned_)?matmul_(id_)?(subgroup_)?(quant|[it]?q\d|(mx|nv)fp4)"),
+    (MMQ, r"^split_k_reduce|^matmul_stream_k_fixup|^count_experts"),
+    (ATTENTION, r"^fa_"),
+    (ELEMENT_WISE, r"^(multi_)?(add|sub|mul|div|sigmoid|softplus|exp|sqr|tanh)_(f32|f16|rms|\d)"),
     (RECURRENT, r"gated_delta_net|gated_linear_attn|^gdn_|^ssm_|^rwkv_wkv|^solve_tri|^tri_kernel|^cumsum"),
     (ATTENTION, r"flash|fattn|attn|attention|fmha|soft_?max|lightning_indexer"),
     (ROPE, r"(^|_|::)rope|rotary"),
@@ -28,7 +35,7 @@ _RULES = (
     (COPY, r"^cpy|copy|memcpy|memset|fillbuffer|^fill_kernel|^convert_unary|[gs]et_rows|^concat|^pad_"),
     (ELEMENT_WISE, r"bin_bcast|unary|elementwise|glu|gelu|silu|relu|xielu|clamp|softcap|^(scale|acc)_f|finish_sums"),
 )
-HELPER = r"\btuner::(?!tuned_)|_fixup|^dequantize_block|batched_ptrs|splitKreduce"
+HELPER = r"\btuner::(?!tuned_)|_fixup|^dequantize_block|batched_ptrs|splitKreduce|^split_k_reduce|^count_experts"
 """The functions that only prepare or finish a matmul."""
 _DECORATION = re.compile(
     r"\s*\[clone \.kd\]$|\.kd$|^void |\(anonymous namespace\)::|<unnamed>::|^(std::)?enable_if<.*?>::type "

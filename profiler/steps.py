@@ -19,7 +19,7 @@ from profiler.trace import GRID
 
 # The dispatches that matter are spelled as letters, so that patterns can find a graph's parts. The first that fits.
 _LETTERS = (
-    ("n", kernels.NORM, r"^(rms_)?norm_f32"),
+    ("n", kernels.NORM, r"^(rms_)?norm_(mul_)?(partials_)?f32"),
     ("m", kernels.MMVQ, ""),
     ("m", kernels.MMQ, ""),
     ("m", kernels.BLAS, ""),
@@ -28,7 +28,7 @@ _LETTERS = (
     ("a", kernels.ATTENTION, r"flash|fattn"),
     ("c", kernels.RECURRENT, r"^ssm_conv"),
     ("r", kernels.RECURRENT, ""),
-    ("g", kernels.COPY, r"^k_get_rows_float"),
+    ("g", kernels.COPY, r"^k_get_rows_float|^get_rows_f32"),
     ("e", kernels.MOE, r"argsort|topk"),
 )
 # What mixes the tokens, once in each layer. The softmax of a router or a sampler is not between two matmuls.
@@ -72,6 +72,9 @@ def signs(launches: pd.DataFrame, categories: pd.Series) -> np.ndarray:
     functions = launches["name"].map(kernels.function)
     letters = np.array([_letter(*launch) for launch in zip(functions, categories, strict=True)])
     x, y, z = (launches[axis].to_numpy() for axis in GRID)
+    # Vulkan's gather has its rows along y.
+    on_vulkan = functions.str.startswith("get_rows_f32").to_numpy()
+    x, y = np.where(on_vulkan, y, x), np.where(on_vulkan, x, y)
     # Such a norm is over the heads, and such a gather is for the experts.
     letters[(letters == ord("n")) & (~(x > 0) | (y > 1) | (z > 1))] = 0
     letters[(letters == ord("g")) & (z > 1)] = 0

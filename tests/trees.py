@@ -15,9 +15,9 @@ from tuner.targets.backends.compiler import host_compiler
 from tuner.targets.backends.registry import BACKENDS
 
 
-def copy_for_apply(tree, root):
-    names = {"CMakeLists.txt", "include/llama.h", "ggml/include/ggml.h", "ggml/src/ggml.c", *hooks.EDITED}
-    for backend in BACKENDS.values():
+def copy_for_apply(tree, root, backends=("cpu", "cuda", "hip")):
+    names = {"CMakeLists.txt", "include/llama.h", "ggml/include/ggml.h", "ggml/src/ggml.c", *hooks.edited(backends)}
+    for backend in map(BACKENDS.get, backends):
         names.update(dependencies.of(tree, backend, backend.solvers).upstream)
     for name in names:
         (root / name).parent.mkdir(parents=True, exist_ok=True)

@@ -27,9 +27,9 @@ extern "C" TUNER_EXPORT void before_and_after_a_split() {
 
 extern "C" TUNER_EXPORT void unloading() {
     const auto ask_both = [] { ask("cuda-sm_90-132", tuned), ask("hip-gfx1100-96", tuned); };
-    const tuner_added staying(entries, 1);
+    const tuner_table_part staying(entries, 1);
     {
-        const tuner_added leaving(entries + 1, 1);
+        const tuner_table_part leaving(entries + 1, 1);
         ask_both();
     }
     ask_both();

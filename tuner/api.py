@@ -9,6 +9,7 @@ from typing import Any
 import pandas as pd
 
 from tuner import database
+from tuner.commands import every_backend
 from tuner.commands import run as running
 from tuner.commands.db import browse
 from tuner.commands.db.selection import existing
@@ -34,6 +35,7 @@ def run(
     model: _File | None = None,
     *,
     arch: str | None = None,
+    backend: str | None = None,
     device: int | None = None,
     llama_cpp: _File | None = None,
     bundle: _File | None = None,
@@ -54,6 +56,7 @@ def run(
     options = Options(
         model=None if model is None else fspath(model),
         arch=arch,
+        backend=backend,
         device=device,
         llama_cpp=_path(llama_cpp),
         bundle=_path(bundle),
@@ -66,7 +69,7 @@ def run(
         find_mode=FindMode(find_mode),
         llama_flags=llama_flags,
     )
-    return running.run(options).to_json()
+    return (every_backend.run if backend == every_backend.ALL else running.run)(options).to_json()
 
 
 class Database:

@@ -67,12 +67,12 @@ TUNER_API const struct tuner_stopwatch * ggml_tuner_stopwatch(void);
 }
 
 // A backend that is a module may be unloaded while others go on.
-struct tuner_added {
+struct tuner_table_part {
     const tuner_entry * entries;
     size_t              count;
 
-    tuner_added(const tuner_entry * own, size_t own_count) : entries(own), count(own_count) { ggml_tuner_add(entries, count); }
+    tuner_table_part(const tuner_entry * own, size_t own_count) : entries(own), count(own_count) { ggml_tuner_add(entries, count); }
 
-    ~tuner_added() { ggml_tuner_remove(entries, count); }
+    ~tuner_table_part() { ggml_tuner_remove(entries, count); }
 };
 #endif

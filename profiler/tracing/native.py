@@ -10,6 +10,9 @@ from pathlib import Path
 from profiler.tracing.dispatch import Dispatch
 from profiler.tracing.spool import Spool
 
+LAYERS, LAYER = "VK_INSTANCE_LAYERS", "VK_LAYER_TUNER_tracer"
+"""A tracer that is loaded by this variable is a Vulkan layer of this name, with its manifest beside it."""
+
 
 @dataclass(frozen=True)
 class Tracer:
@@ -23,7 +26,12 @@ class Tracer:
 
     @property
     def settings(self) -> dict[str, str]:
-        return {name: os.environ.get(name, value) for name, value in self.env.items()}
+        own = {name: os.environ.get(name, value) for name, value in self.env.items()}
+        if self.loaded_by != LAYERS:
+            return own
+        # Where the first is set, the loader does not read the second.
+        searched = "VK_LAYER_PATH" if os.environ.get("VK_LAYER_PATH") else "VK_ADD_LAYER_PATH"
+        return own | _appended(LAYERS, LAYER) | _appended(searched, self.library.parent)
 
     def around(self, command: Sequence[str], spool: Path) -> tuple[list[str], dict[str, str]]:
         """The command that runs `command` traced, and what to add to its environment."""
@@ -32,6 +40,8 @@ class Tracer:
             env |= _appended("PATH", *self.folders)
         if isinstance(self.loaded_by, Path):
             return [str(self.loaded_by), str(self.library), *command], env
+        if self.loaded_by == LAYERS:
+            return list(command), env
         if self.loaded_by != "LD_PRELOAD":
             env[self.loaded_by] = str(self.library)
         elif " " in str(self.library):

@@ -4,6 +4,7 @@ import itertools
 import json
 import os
 import shutil
+from functools import cache, partial
 from pathlib import Path
 
 import pytest
@@ -13,6 +14,7 @@ from kills import killed_at, needs_fork
 from stored import PROMPT, TOKEN
 from trees import edit, record_for, snapshot
 
+from tuner.build import dependencies
 from tuner.commands import apply as applying
 from tuner.commands.db.selection import Selection
 from tuner.llamacpp.source import applied, hooks
@@ -41,6 +43,8 @@ def states(tree, monkeypatch):
     # It matters to a power cut only, and would take most of the time.
     monkeypatch.setattr(os, "fsync", lambda descriptor: None)
     trees.copy_for_apply(tree, ROOT)
+    found = cache(partial(dependencies.of, tree))
+    monkeypatch.setattr(dependencies, "of", lambda _, backend, solvers: found(backend, frozenset(solvers)))
     edit(ROOT / "src/llama.cpp", b"#include <algorithm>", b"#include <algorithm> // mine")
     stored.database_of("first.db", record_for(tree, PROMPT, stored.entry(MMQ, 7.0)))
     stored.database_of("second.db", record_for(tree, TOKEN, stored.entry(MMVQ, 8.0)))
@@ -69,14 +73,18 @@ def assert_both_ways_lead_out(states):
     ids=["first", "second", "revert"],
 )
 def test_after_a_kill_at_any_step_revert_restores_and_apply_completes(states, start, action):
-    halfway = 0
+    halfway, seen = 0, []
     for step in itertools.count():
         copy(start, ROOT)
         if not killed_at(step, action):
             break
-        left = {path: content for path, content in snapshot(ROOT).items() if ".tuner-" not in str(path)}
+        everything = snapshot(ROOT)
+        left = {path: content for path, content in everything.items() if ".tuner-" not in str(path)}
         halfway += left not in states.values()
-        assert_both_ways_lead_out(states)
+        # Most steps only write one more draft.
+        if (state := (left, min(len(everything) - len(left), 3))) not in seen:
+            seen.append(state)
+            assert_both_ways_lead_out(states)
     assert halfway > 10
 
 

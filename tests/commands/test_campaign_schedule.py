@@ -18,6 +18,7 @@ from tuner.llamacpp.placement import Placement
 from tuner.measure.served import ServedModel
 from tuner.measure.worker.bench import Baseline
 from tuner.measure.workload import Job, Workload
+from tuner.session import pace
 
 
 def workload(shares_by_rows, kind="q4_K"):
@@ -51,7 +52,7 @@ class DevicePool:
         match step:
             case steps.Survey(model):
                 self.now += 10
-                return steps.Surveyed(workload({64: 0.5, 128 + int(Path(model.model).stem): 0.3}), 10, 1)
+                return pace.Surveyed(workload({64: 0.5, 128 + int(Path(model.model).stem): 0.3}), 10, 1)
             case steps.Search(jobs, limits):
                 self.now = limits.until or self.now + 1
                 with database.opened(Path("tuning.db")) as store:
@@ -60,13 +61,13 @@ class DevicePool:
                 return {}
             case steps.Accept(_, survey, _, until, end):
                 self.now = min(max(until, self.now), self.now + 20)
-                confirmed = self.now + self.slow * self.pace * shares.confirm_seconds([survey])[0]
+                confirmed = self.now + self.slow * self.pace * pace.confirm_seconds([survey])[0]
                 in_time = end is None or confirmed <= end
                 self.now = confirmed if in_time else max(end, self.now)
-                self.now += self.pace * shares.whole_model_seconds([survey])
+                self.now += self.pace * pace.whole_model_seconds([survey])
                 return steps.Accepted({problem.key: 0 for problem in survey.problems if in_time}, {})
             case steps.Deliver(models):
-                self.now += self.pace * shares.deliver_seconds([survey for _, survey in models.values()])
+                self.now += self.pace * pace.deliver_seconds([survey for _, survey in models.values()])
                 return steps.Delivered("host", dict.fromkeys(models, *read(first_release("../m"))), {})
 
     def campaign(self, models=3, **settings):

@@ -27,9 +27,9 @@ def test_each_kernel_has_its_resources_and_nothing_has_a_time(cli, request, caps
         assert kernel["registers"] > 0
         assert 1 <= kernel["waves_per_simd"] <= 16
         assert bool(kernel["pruned"]) == (kernel["scratch_bytes"] > 0 or kernel["resident_blocks"] == 0)
-    quantizing = [kernel for kernel in kernels if kernel["config"]["inline_quantize"]]
+    quantizing = [kernel for kernel in kernels if kernel["config"].get("inline_quantize")]
     assert min(kernel["shared_bytes"] * kernel["config"].get("split_k", 1) for kernel in quantizing) >= 4096 // 32 * 36
-    assert [name for name in names(result) if re.search(r"time|_[mun]?s$|speed|ratio|gain|second", name)] == []
+    assert [name for name in names(kernels) if re.search(r"time|_[mun]?s$|speed|ratio|gain|second", name)] == []
 
     text.plan(result)
     assert "Waves/SIMD" in capsys.readouterr().out

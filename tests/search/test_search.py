@@ -13,7 +13,8 @@ from tuner import database
 from tuner.core.ops.matmul.problem import Matmul
 from tuner.core.records import Entry
 from tuner.database.target_store import TargetStore
-from tuner.search.solver_search import SolverSearch, relatives
+from tuner.search.shortlist import Shortlist
+from tuner.search.solver_search import SolverSearch
 from tuner.search.study import Study
 from tuner.support.errors import InputError
 from tuner.targets.solvers.buffered import BUFFERED
@@ -215,7 +216,7 @@ def test_the_study_beats_random_search():
 def test_a_search_starts_from_the_legal_records_of_neighbouring_shapes(tree, tmp_path):
     hopper, problem = space.installed()["hopper"], Matmul("q4_K", 4096, 4096)
     first = [MMVQ.config(values) for values in hopper.solvers["mmvq"].first]
-    illegal = [MMVQ.config(dict(first[0]) | {"nwarps": nwarps}) for nwarps in (5, 6, 7, 9)]
+    illegal = [MMVQ.config(dict(first[0]) | {"nwarps": nwarps, "unroll": 7}) for nwarps in (5, 6, 7, 9)]
     good = MMVQ.config(dict(first[0]) | {"nwarps": 16})
     with database.opened(tmp_path / "tuning.db") as store:
         for step, config in enumerate([*illegal, good], 1):
@@ -224,26 +225,11 @@ def test_a_search_starts_from_the_legal_records_of_neighbouring_shapes(tree, tmp
             hopper.legal(MMVQ, problem, tree, "sm_90", 132),
             TargetStore(store, stored.H100, stored.MADE_BY, 0, None),
         )
-        search = SolverSearch.resumed(SimpleNamespace(problem=problem), MMVQ, hopper.solvers["mmvq"], grid, own)
+        search = SolverSearch.resumed(
+            SimpleNamespace(problem=problem), MMVQ, hopper.solvers["mmvq"], grid, Shortlist(own)
+        )
         proposed = search.study.ask(5)
     assert proposed.index(good) < proposed.index(first[0])
-
-
-def test_relatives_are_ordered_by_gate_batch_rows_and_k(tmp_path, nothing_shipped):
-    problem = Matmul("q4_K", 4096, 4096)
-    nearest_first = [
-        Matmul("q4_K", 8192, 4096),
-        Matmul("q4_K", 4096, 8192),
-        Matmul("q4_K", 131072, 4096),
-        Matmul("q4_K", 4096, 4096, glu="SWIGLU", operands=("gate",)),
-        problem.at(4),
-    ]
-    entries = [stored.entry(MMVQ, 8.0, nwarps=number) for number in range(1, 6)]
-    with database.opened(tmp_path / "tuning.db") as store:
-        store.records.put(*map(stored.record, nearest_first[::-1], entries[::-1]))
-        store.records.put(stored.record(Matmul("q6_K", 4096, 4096), stored.entry(MMVQ, 8.0, nwarps=16)))
-        found = relatives(TargetStore(store, stored.H100, stored.MADE_BY, 0, None), MMVQ, problem)
-    assert found == [entry.config for entry in entries]
 
 
 def test_overrides_are_merged_as_a_file_that_extends_the_space(tmp_path):

@@ -40,7 +40,7 @@ def test_it_has_all_that_the_interface_declares(backend):
 
 
 def test_its_hook_is_placed_and_its_stock_sources_exist(backend, tree):
-    files = hooks.hooked_files(tree)
+    files = hooks.hooked_files(tree, [backend.name])
     assert backend.hook.read_text("utf-8") in files.values()
     anchored = yaml.safe_load(backend.hook.with_name("anchors.yaml").read_bytes())
     assert anchored and all(files[name] != tree.read(name) for name in anchored)

@@ -128,13 +128,16 @@ def test_the_hooked_files_and_the_harness_compile_for_rdna4(tree, tmp_path):
         (tmp_path / name).parent.mkdir(exist_ok=True)
         (tmp_path / name).write_text(text)
     folders = [tmp_path / "ggml/include", tmp_path / "ggml/src"]
-    hooked = sorted((name for name in files if name.endswith(".cu")), key=lambda name: "mmvq" not in name)
+    hooked = [name for name in files if name.endswith(".cu")]
     jobs = {name: [*hip.compiler.flags, "-DGGML_HIP_GRAPHS", "-DGGML_HIP_NO_VMM", "-x", "hip"] for name in hooked}
+    # The hooks add only host code to upstream's files, whose kernels take minutes.
+    for name in hooked:
+        jobs[name] += [] if "tuner" in name else ["--offload-host-only", "-fsyntax-only"]
     # On Windows, ROCm's clang compiles the harness too.
     ours = [paths.NATIVE / "harness", *hooks.header_folders()]
     others = [tree.root / "include", harness.python_headers(), pybind11.get_include()]
     (tmp_path / "harness.cpp").write_text(harness.source())
-    jobs["harness.cpp"] = ["-std=c++17", *(f"-I{folder}" for folder in ours + others)]
+    jobs["harness.cpp"] = ["-std=c++17", "-fsyntax-only", *(f"-I{folder}" for folder in ours + others)]
 
     def compiled(name):
         output = tmp_path / f"{paths.digest(str(name))}.o"

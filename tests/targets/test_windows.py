@@ -74,7 +74,7 @@ def test_the_table_exports_all_that_the_hook_and_the_harness_import(mingw, tree,
     }.items():
         result = process.run([mingw.compiler.program, *options, *includes, "-c", root / source, "-o", "unit.o"])
         assert result.ok, result.complaint()
-        imports = set(re.findall(r"__imp_(ggml_tuner\w+)", process.run(["x86_64-w64-mingw32-nm", "unit.o"]).output))
+        imports = set(re.findall(r" U (ggml_tuner\w+)", process.run(["x86_64-w64-mingw32-nm", "unit.o"]).output))
         assert set() < imports <= exports(root / "ggml-tuner.dll")
 
 

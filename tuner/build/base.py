@@ -27,7 +27,7 @@ TOOLS = ("llama-server", "llama-cli", "llama-bench", "llama-fit-params")
 # Enough of the unhooked tree to compile candidates and the harness, read its types and flags, and write the patch.
 _SDK = (
     *("include/*.h", "ggml/include/*.h", "ggml/src/*.h", "ggml/src/ggml.c"),
-    *("ggml/src/ggml-cuda/*.cuh", "ggml/src/ggml-cuda/vendors/*.h", *hooks.EDITED),
+    *("ggml/src/ggml-cuda/*.cuh", "ggml/src/ggml-cuda/vendors/*.h", *hooks.edited()),
     *architectures.FILES,
     arguments.FILE,
 )
@@ -95,7 +95,7 @@ def tools_to_build(asked: Sequence[str] | None, backend: Backend) -> Sequence[st
 
 
 def build(recipe: Recipe, backend: Backend) -> Base:
-    files = hooks.hooked_files(recipe.tree)
+    files = hooks.hooked_files(recipe.tree, [backend.name])
     compilers = recipe.toolchain.kernels.version, recipe.toolchain.host.version
     made_from = paths.digest(str(recipe.tree.root), recipe.options(), compilers, recipe.cpu)
     home = paths.cache("base", f"{backend.name}-{made_from}")

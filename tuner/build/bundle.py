@@ -33,7 +33,8 @@ class Manifest:
 
     @classmethod
     def here(cls, archs: Sequence[str]) -> "Manifest":
-        compiled_in = paths.digest(applied.ANCHORS, *(path for path in hooks.added_sources() if path.suffix != ".cpp"))
+        sources = hooks.added_sources(applied.ANCHORS_BY_FOLDER)
+        compiled_in = paths.digest(applied.ANCHORS, *(path for path in sources if path.suffix != ".cpp"))
         return cls(archs, f"{sys.platform} {platform.machine()}", compiled_in)
 
 

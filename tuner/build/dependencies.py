@@ -35,9 +35,20 @@ def of(tree: Tree, backend: Backend, solvers: Iterable[Solver[Any]]) -> Sources:
         ours |= _with_our_headers([backend.hook.with_name(SERVICES)])
     included = [name for text in ours.values() for name in _upstream_headers(tree, _UPSTREAM_FOLDERS[0], text)]
     stock = [name for name in backend.stock_sources if (tree.root / name).exists()]
-    upstream = _closure(tree, [*stock, *included], set(_WORD.findall("\n".join(ours.values()))))
+    upstream = _closure(tree, [*stock, *included], set(_WORD.findall("\n".join(ours.values())))) | run_by(tree, own)
     described = (path for solver in own for path in solver.op.native.glob("tuner-*"))
     return Sources(sorted({*ours, *described, backend.hook}, key=lambda path: path.name), sorted(upstream))
+
+
+def run_by(tree: Tree, solvers: Iterable[Solver[Any]]) -> set[str]:
+    """The files that they run without including them, with the headers in the same folder."""
+    found = (path for solver in solvers for pattern in solver.runs for path in tree.root.glob(pattern))
+    names = list(dict.fromkeys(path.relative_to(tree.root).as_posix() for path in found))
+    for name in names:
+        folder = posixpath.dirname(name)
+        headers = _upstream_headers(tree, folder, tree.read(name))
+        names += [header for header in dict.fromkeys(headers) if header.startswith(folder) and header not in names]
+    return set(names)
 
 
 def fingerprint(tree: Tree, backend: Backend) -> str:

@@ -26,7 +26,7 @@ def files(tree: Tree, parts: Iterable[TargetKernels]) -> dict[str, str]:
         own |= copies
         watched.setdefault(backend, []).extend([*dependencies.of(tree, BACKENDS[backend], solvers).upstream, *copies])
 
-    found = hooks.hooked_files(tree) | own
+    found = hooks.hooked_files(tree, watched) | own
     if watched:
         fingerprints = {
             backend: {name: applied.fingerprint(found.get(name) or tree.read(name)) for name in names}
@@ -35,7 +35,7 @@ def files(tree: Tree, parts: Iterable[TargetKernels]) -> dict[str, str]:
         units = [name for name in found if applied.is_ours(name) and name.endswith(".cu")]
         found[hooks.GUARD] = templates.render("tuner-records.cmake.j2", watched=fingerprints, units=sorted(units))
     added = {name: applied.fingerprint(text) for name, text in sorted(found.items()) if applied.is_ours(name)}
-    note = applied.Applied(inserted=hooks.inserted(tree), added=added)
+    note = applied.Applied(inserted=hooks.inserted(tree, watched), added=added)
     return found | {applied.MANIFEST: note.model_dump_json(indent=1) + "\n"}
 
 

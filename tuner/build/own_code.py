@@ -63,7 +63,9 @@ class OwnCode:
         roots = self._solver_roots(kernel.solver, text, kernel.symbol) if kernel else self._stock_roots()
         quantized = (kind for kind in self.tree.types.values() if kind.block and kind.block.values > 1)
         others = {kind.enum for kind in quantized if kind.name != problem.type}
-        code = paths.digest(*reach.sliced(roots, [*self._units.values(), *self._services], self._facts, others))
+        reached = reach.sliced(roots, [*self._units.values(), *self._services], self._facts, others)
+        run = sorted(dependencies.run_by(self.tree, [solver] if solver else []))
+        code = paths.digest(*reached, *(self._unsliced[name] for name in run))
         note.write_text(json.dumps(code))
         return code
 
@@ -87,11 +89,17 @@ class OwnCode:
         return Facts(re.compile(vendor.absent).fullmatch, re.compile(vendor.present).fullmatch)
 
     @cached_property
+    def _unsliced(self) -> dict[str, str]:
+        """No name leads from a kernel to a shader or to the code that dispatches it, so all their tokens count."""
+        names = dependencies.run_by(self.tree, self.backend.solvers)
+        return {name: paths.digest(tokens.read(self.tree.read(name), self._facts)) for name in names}
+
+    @cached_property
     def _texts(self) -> dict[str, str]:
         """Ours by their names, and upstream's by their paths."""
         sources = dependencies.of(self.tree, self.backend, self.backend.solvers)
         ours = {path.name: path.read_text("utf-8") for path in sources.ours}
-        return ours | {name: self.tree.read(name) for name in sources.upstream}
+        return ours | {name: self.tree.read(name) for name in sources.upstream if name not in self._unsliced}
 
     @cached_property
     def _files(self) -> dict[str, _File]:

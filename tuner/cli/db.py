@@ -5,7 +5,19 @@ from typing import Annotated
 
 import typer
 
-from tuner.cli.shared import Arch, Cmake, Database, DeviceNumber, Json, LlamaCpp, SpaceFile, System, Targets, show
+from tuner.cli.shared import (
+    Arch,
+    Backend,
+    Cmake,
+    Database,
+    DeviceNumber,
+    Json,
+    LlamaCpp,
+    SpaceFile,
+    System,
+    Targets,
+    show,
+)
 from tuner.commands.db import browse, report, transfer
 from tuner.commands.db import drop as dropping
 from tuner.commands.db import merge as merging
@@ -127,6 +139,7 @@ def verify(
     solver: Serving = None,
     system: System = True,
     arch: Arch = None,
+    backend: Backend = None,
     device: DeviceNumber = None,
     llama_cpp: LlamaCpp = None,
     bundle: Annotated[Path | None, typer.Option(help="A base that `tuner prepare` has built.")] = None,
@@ -136,7 +149,14 @@ def verify(
 ) -> None:
     """Check every record, and replay this device's, each in a fresh process."""
     options = Options(
-        database=db, arch=arch, device=device, llama_cpp=llama_cpp, bundle=bundle, space=space, cmake=cmake or ()
+        database=db,
+        arch=arch,
+        backend=backend,
+        device=device,
+        llama_cpp=llama_cpp,
+        bundle=bundle,
+        space=space,
+        cmake=cmake or (),
     )
     result = verifying.verify(options, source, Selection(target or (), problem, weights, solver), system, static, drop)
     show(result, as_json, report.verified)

@@ -22,6 +22,8 @@ def _targets(given: list[str] | None) -> list[str] | None:
 ARCH = "A family (rdna4, hopper, cpu), an exact id (gfx1201, sm_90) or a card (4090, '9070 XT')."
 MODEL = "A GGUF file, hf:OWNER/REPO/FILE, hf:OWNER/REPO:QUANT or synth:NAME."
 Arch = Annotated[str | None, typer.Option(help=f"{ARCH} Default: what is detected.")]
+BACKEND = "cuda, hip, vulkan or cpu. Default: the card's own, or Vulkan where ROCm is missing."
+Backend = Annotated[str | None, typer.Option(help=BACKEND)]
 DeviceNumber = Annotated[int | None, typer.Option(help="The device's number in `tuner doctor`.")]
 LlamaCpp = Annotated[Path | None, typer.Option(help="Your llama.cpp source tree, which is only read.")]
 SpaceFile = Annotated[Path | None, typer.Option(help="A search-space file to use in place of the built-in one.")]

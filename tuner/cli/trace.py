@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from tuner.cli.shared import Arch, DeviceNumber, Json, show
+from tuner.cli.shared import Arch, Backend, DeviceNumber, Json, show
 from tuner.commands import trace as tracing
 from tuner.support import process
 from tuner.support.terminal import Json as Result
@@ -24,12 +24,21 @@ def trace(
     ] = False,
     own_tracer: Annotated[bool, typer.Option("--own-tracer", help="Do not trace with rocprofv3.")] = False,
     arch: Arch = None,
+    backend: Backend = None,
     device: DeviceNumber = None,
     as_json: Json = False,
 ) -> None:
     """Record every dispatch of a command, with the GPU's telemetry."""
     result = tracing.record(
-        command, output, arch, device, counters=counters, own=own_tracer, quiet=as_json, instructions=instructions
+        command,
+        output,
+        arch,
+        device,
+        counters=counters,
+        own=own_tracer,
+        quiet=as_json,
+        instructions=instructions,
+        backend_name=backend,
     )
     show(result, as_json, _for_people)
     raise typer.Exit(1 if result["command_status"] else 0)

@@ -7,8 +7,10 @@ import typer
 
 from tuner.cli.shared import (
     ARCH,
+    BACKEND,
     MODEL,
     Arch,
+    Backend,
     Batch,
     Cmake,
     DeviceNumber,
@@ -22,6 +24,7 @@ from tuner.cli.shared import (
     tools,
 )
 from tuner.commands import doctor as doctoring
+from tuner.commands import every_backend
 from tuner.commands import plan as planning
 from tuner.commands import prepare as preparing
 from tuner.commands import run as running
@@ -47,14 +50,21 @@ ServerLine = Annotated[
 def run(
     llama_flags: ServerLine = None,
     arch: Arch = None,
+    backend: Annotated[str | None, typer.Option(help=f"{BACKEND} `all` tunes each, and compares them.")] = None,
     model: Annotated[
         list[str] | None, typer.Option(help=f"{MODEL} Default: synth:tiny. Repeatable with --upstream.")
     ] = None,
     llama_cpp: LlamaCpp = None,
-    budget: Annotated[str | None, typer.Option(help="Search for this long, like 20m or 8h.")] = None,
+    budget: Annotated[
+        str | None, typer.Option(help="End within this time, like 20m or 8h. Building llama.cpp comes on top.")
+    ] = None,
     trials: Annotated[int | None, typer.Option(min=1, help="Search until each problem has this many trials.")] = None,
     find_mode: Annotated[
-        FindMode, typer.Option(help="fast: only verify the records. hybrid: search the misses. full: search again.")
+        FindMode,
+        typer.Option(
+            help="fast: only verify the records. quick: try the likeliest configs on the misses. "
+            "hybrid: search the misses. full: search again."
+        ),
     ] = FindMode.HYBRID,
     counters: Annotated[
         CountersFor, typer.Option(help="Which candidates get hardware counters. `all` is many times slower.")
@@ -85,6 +95,7 @@ def run(
     options = Options(
         model=model[0] if model else None,
         arch=arch,
+        backend=backend,
         device=device,
         space=space,
         llama_cpp=llama_cpp,
@@ -109,6 +120,9 @@ def run(
             tables = upstreaming.run(options, model or (), None if max_loss is None else max_loss / 100)
             show(tables, as_json, markdown.show_tuning)
             raise typer.Exit(0 if tables.ok else 1)
+        if backend == every_backend.ALL:
+            show(every_backend.run(options), as_json, text.every_backend)
+            return
         result = running.run(options)
     except KeyboardInterrupt:
         raise TunerError(
@@ -122,6 +136,7 @@ def plan(
     llama_flags: ServerLine = None,
     model: Annotated[str | None, typer.Option(help=MODEL)] = None,
     arch: Arch = None,
+    backend: Backend = None,
     llama_cpp: LlamaCpp = None,
     space: SpaceFile = None,
     batch: Batch = None,
@@ -135,6 +150,7 @@ def plan(
     options = Options(
         model=model,
         arch=arch,
+        backend=backend,
         llama_cpp=llama_cpp,
         space=space,
         llama_flags=llama_flags or (),
@@ -146,15 +162,16 @@ def plan(
 
 @app.command()
 def prepare(
-    arch: Annotated[str, typer.Option(help=ARCH)],
     output: Annotated[Path, typer.Option("--output", "-o", help="The bundle to write.")],
+    arch: Annotated[str | None, typer.Option(help=ARCH)] = None,
+    backend: Annotated[str | None, typer.Option(help="With vulkan, one bundle serves every card.")] = None,
     llama_cpp: LlamaCpp = None,
     cmake: Cmake = None,
     tool: Tools = None,
     as_json: Json = False,
 ) -> None:
     """Build llama.cpp here, for `run --bundle` on another machine. Needs no GPU."""
-    show(preparing.prepare(arch, output, llama_cpp, cmake or (), tools(tool)), as_json, text.prepare)
+    show(preparing.prepare(arch, output, llama_cpp, cmake or (), tools(tool), backend), as_json, text.prepare)
 
 
 @app.command()
@@ -175,6 +192,7 @@ def doctor(
         bool, typer.Option("--self-test", help="Also run one right and one wrong kernel, and write a report.")
     ] = False,
     arch: Arch = None,
+    backend: Backend = None,
     device: DeviceNumber = None,
     output: Annotated[
         Path | None, typer.Option("--output", "-o", help="The report to write. Default: tuner-self-test.json.")
@@ -182,10 +200,11 @@ def doctor(
     as_json: Json = False,
 ) -> None:
     """Show the devices and toolchains, and how to get what is missing."""
-    if not self_test and (arch, device, output) != (None, None, None):
-        raise InputError("--arch, --device and -o apply only with --self-test.")
+    if not self_test and (arch, backend, device, output) != (None,) * 4:
+        raise InputError("--arch, --backend, --device and -o apply only with --self-test.")
     result = doctoring.examine(llama_cpp)
     if self_test:
-        result = self_testing.run(result, arch, device, llama_cpp, output or Path("tuner-self-test.json"))
+        options = Options(arch=arch, backend=backend, device=device, llama_cpp=llama_cpp)
+        result = self_testing.run(result, options, output or Path("tuner-self-test.json"))
     show(result, as_json, text.doctor)
     raise typer.Exit(0 if result["ok"] else 1)

@@ -17,7 +17,7 @@ from tuner.support.errors import TunerError
 from tuner.targets import hardware
 from tuner.targets.backends import cmake_options
 from tuner.targets.backends.interface import Backend, Device
-from tuner.targets.backends.registry import by_preference
+from tuner.targets.backends.registry import BACKENDS, by_preference
 from tuner.targets.spaces import space as spaces
 
 
@@ -34,9 +34,9 @@ def examine(llama_cpp: Path | None) -> dict[str, Any]:
     found = {backend: backend.devices() for backend in by_preference()}
     everything = [device for present in found.values() for device in present]
     # An integrated GPU beside the card that will be tuned needs neither a toolchain nor a search space.
-    chosen, checks = hardware.preferred(everything), []
+    chosen, checks = hardware.preferred(hardware.usual()), []
     for backend, present in found.items():
-        checks += [_device(device, device is chosen) for device in present]
+        checks += [_device(device, device == chosen) for device in present]
         remarks = [*([] if present else [f"No {backend.device_kind} was found."]), *backend.notes()]
         if remarks:
             checks.append(Check(f"{backend.name} device", "note", " ".join(remarks)))
@@ -46,11 +46,12 @@ def examine(llama_cpp: Path | None) -> dict[str, Any]:
     checks.append(_attempt("database", _database))
     checks.append(Check("cache", "ok", str(paths.cache())))
     if tree:
-        checks.append(_attempt("llama.cpp", lambda: f"{len(hooks.hooked_files(tree))} files would be hooked or added"))
+        checks.append(_attempt("llama.cpp", partial(_hooked, tree)))
+        checks.append(_attempt("llama.cpp for Vulkan", partial(_hooked, tree, "vulkan"), chosen.backend == "vulkan"))
         checks += [_cpu_features(cache) for cache in sorted(tree.root.glob("*/CMakeCache.txt"))]
     ok = all(check.status != "problem" for check in checks)
     shown = ("backend", "index", "name", "arch", "compute_units", "integrated")
-    devices = [{name: getattr(device, name) for name in shown} | {"default": device is chosen} for device in everything]
+    devices = [{name: getattr(device, name) for name in shown} | {"default": device == chosen} for device in everything]
     return {"ok": ok, "devices": devices, "checks": [asdict(check) for check in checks]}
 
 
@@ -64,7 +65,8 @@ def _attempt(name: str, probe: Callable[[], str], needed: bool = True) -> Check:
 def _device(device: Device, chosen: bool) -> Check:
     family = next((space.family for space in spaces.installed().values() if device.arch in space.architectures), None)
     size = f"{device.compute_units} compute units, {device.memory_bytes / 2**30:.1f} GiB, {device.driver}"
-    advice = f"--arch {family}" if family else "It has no search space: write one, and give it with --space."
+    option = f"--backend {device.backend}" if BACKENDS[device.backend].any_vendor else f"--arch {family}"
+    advice = option if family else "It has no search space: write one, and give it with --space."
     detail = f"{device.name} ({device.arch}{', integrated' if device.integrated else ''}), {size}. {advice}"
     status = "ok" if family else "problem" if chosen else "note"
     return Check(f"{device.backend} device {device.index}", status, detail + (" (the default)" if chosen else ""))
@@ -77,6 +79,10 @@ def _toolchain(backend: Backend, present: list[Device]) -> str:
     arch = hardware.preferred(present).arch if present else known[0]
     compiler = backend.toolchain([arch]).kernels
     return f"{compiler.version} at {compiler.program}"
+
+
+def _hooked(tree: Tree, *backends: str) -> str:
+    return f"{len(hooks.hooked_files(tree, backends))} files would be hooked or added"
 
 
 def _database() -> str:

@@ -4,8 +4,6 @@ import dataclasses
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import numpy as np
-
 from tuner.build import fitness
 from tuner.build.candidates import Builder, Compiled, require_a_working_compiler
 from tuner.commands import forecast
@@ -22,11 +20,10 @@ from tuner.session.session import Request
 from tuner.support import progress
 from tuner.support.errors import InputError
 from tuner.targets import cards, hardware
-from tuner.targets.backends.interface import Backend
+from tuner.targets.backends.interface import Device
 from tuner.targets.backends.registry import BACKENDS
 from tuner.targets.cards import Card
 from tuner.targets.solvers.solver import Kernel
-from tuner.targets.spaces import space as spaces
 from tuner.targets.spaces.grid import Grid
 from tuner.targets.spaces.space import Architecture, Space
 
@@ -47,10 +44,13 @@ def _of(options: Options, compile_kernels: bool) -> dict[str, Any]:
         raise InputError("Name a model: --model, or -m or -hf after `--`.")
     request = Request.of(options)
     model = request.model
-    space, ids = spaces.select(options.arch or hardware.choose(None, None, options.space)[0].arch, options.space)
+    space, ids = hardware.select(options.arch, options.space, options.backend)
     backend = BACKENDS[space.backend]
-    card = _card(options.arch, backend, ids)
-    exact, units = (card.arch, card.compute_units) if card else (ids[-1], _ASSUMED_COMPUTE_UNITS)
+    present = [device for device in backend.devices() if device.arch in ids]
+    here = hardware.preferred(present) if present else None
+    space, card = space.on(here.facts if here else {}), _card(options.arch, here)
+    exact = card.arch if card and card.arch in ids else ids[-1]
+    units = card.compute_units if card else _ASSUMED_COMPUTE_UNITS
     toolchain = backend.toolchain([exact]) if compile_kernels else None
     tree = default.tree(options.llama_cpp)
     footprint = Footprint(model, tree, request.placement, not backend.last_resort)
@@ -99,13 +99,12 @@ def _of(options: Options, compile_kernels: bool) -> dict[str, Any]:
     }
 
 
-def _card(arch: str | None, backend: Backend, ids: Sequence[str]) -> Card | None:
+def _card(arch: str | None, device: Device | None) -> Card | None:
     """The one that is named, or else the one that is here."""
     if arch and (named := cards.named(arch)):
         return named
-    if not (present := [device for device in backend.devices() if device.arch in ids]):
+    if not device:
         return None
-    device = hardware.preferred(present)
     listed = cards.named(device.name)
     bandwidth = device.peak_bytes_per_second or (listed.bytes_per_second if listed else None)
     return Card(device.name, device.arch, device.compute_units, bandwidth, device.memory_bytes)
@@ -140,10 +139,7 @@ def _warnings(footprint: Footprint, memory: Mapping[str, int]) -> list[str]:
 
 
 def _selection(grid: Grid, first: Sequence[Config]) -> list[Config]:
-    # One order for every problem, so that those of one type share most of their kernels.
-    order = np.random.default_rng(0).integers(2**62, size=1 << 16)[grid.codes % (1 << 16)].argsort(kind="stable")
-    sample = [grid.config(int(code)) for code in grid.codes[order[:_COMPILED_PER_PROBLEM]]]
-    return list(dict.fromkeys([*first, *sample]))[:_COMPILED_PER_PROBLEM]
+    return list(dict.fromkeys([*first, *grid.sample(_COMPILED_PER_PROBLEM)]))[:_COMPILED_PER_PROBLEM]
 
 
 def _compiled(

@@ -7,15 +7,29 @@ from typing import Any
 from tuner.build import base, bundle
 from tuner.llamacpp.source import default
 from tuner.support import progress
+from tuner.support.errors import InputError
+from tuner.targets import hardware
 from tuner.targets.backends import cmake_options
 from tuner.targets.backends.registry import BACKENDS
 from tuner.targets.spaces import space as spaces
 
 
 def prepare(
-    arch: str, output: Path, llama_cpp: Path | None, cmake: Sequence[str], tools: Sequence[str] | None
+    arch: str | None,
+    output: Path,
+    llama_cpp: Path | None,
+    cmake: Sequence[str],
+    tools: Sequence[str] | None,
+    backend_name: str | None = None,
 ) -> dict[str, Any]:
-    space, archs = spaces.select(arch)
+    if not (arch or (backend_name and hardware.backend_named(backend_name).any_vendor)):
+        raise InputError("Give --arch for the machine that will run it, or --backend vulkan.")
+    # What this machine lacks says nothing of that one.
+    space, archs = spaces.select(arch) if arch and not backend_name else hardware.select(arch, None, backend_name)
+    if BACKENDS[space.backend].any_vendor:
+        archs = [
+            exact for one in spaces.installed().values() if one.backend == space.backend for exact in one.architectures
+        ]
     cmake_options.check(cmake)
     bundle.KIND.check(output)
     backend, tree = BACKENDS[space.backend], default.tree(llama_cpp)

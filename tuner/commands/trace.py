@@ -26,7 +26,6 @@ from tuner.support.errors import InputError, TunerError
 from tuner.support.output import Kind, scratch_folder
 from tuner.targets import hardware
 from tuner.targets.backends.interface import Device, Instruments
-from tuner.targets.backends.registry import by_preference
 
 _SUFFIX = ".csv.gz"
 _POLL_SECONDS = 0.25
@@ -78,6 +77,7 @@ def record(
     own: bool,
     quiet: bool,
     instructions: bool = False,
+    backend_name: str | None = None,
 ) -> dict[str, Any]:
     """With `own`, the vendor's tracer is passed over. With `quiet`, the command's output goes to stderr."""
     if not shutil.which(words[0]):
@@ -93,7 +93,7 @@ def record(
         _COUNTERS.check(counted)
     if instructions:
         _INSTRUCTIONS.check(profiled)
-    device, backend = _device(arch, index)
+    device, backend = _device(arch, index, backend_name)
     command, notes = _Command(words, quiet), list[str]()
     vendor, monitor = None if own else backend.vendor_tracer(), instruments.monitor(device, notes)
 
@@ -144,13 +144,11 @@ def record(
     }
 
 
-def _device(arch: str | None, index: int | None) -> tuple[Device, Instruments]:
-    if arch:
-        device = hardware.choose(arch, index)[0]
-    else:
-        device = hardware.preferred([found for backend in by_preference() for found in backend.devices()], index)
+def _device(arch: str | None, index: int | None, name: str | None) -> tuple[Device, Instruments]:
+    named = bool(arch or name)
+    device = hardware.choose(arch, index, None, name)[0] if named else hardware.preferred(hardware.usual(), index)
     if not (backend := instruments.of(device)):
-        cause = "The CPU has no dispatches to trace" if arch else "No GPU was found, so there is nothing to trace"
+        cause = "The CPU has no dispatches to trace" if named else "No GPU was found, so there is nothing to trace"
         raise InputError(f"{cause}. `tuner doctor` shows what is here.")
     return device, backend
 

@@ -194,6 +194,11 @@ class Record:
         return self.replay == Replay.PASSED
 
     @property
+    def hurried(self) -> bool:
+        """It has passed the whole rule, but a quick or short run has tried few configs, so a usual one searches on."""
+        return bool(self.best.evidence.get("hurried"))
+
+    @property
     def reopened(self) -> bool:
         """A withdrawal, or its undoing, has changed the field, so the next run decides again."""
         return bool(self.best.evidence.get("reopened"))
@@ -214,9 +219,12 @@ class Record:
             return True
         return bool(made.own_code) and made.own_code == own_code(self.problem, self.best.solver)
 
-    def reopen(self) -> "Record":
-        best = dataclasses.replace(self.best, evidence={**self.best.evidence, "reopened": True})
+    def flagged(self, flag: str) -> "Record":
+        best = dataclasses.replace(self.best, evidence={**self.best.evidence, flag: True})
         return dataclasses.replace(self, entries=(best, *self.entries[1:]))
+
+    def reopen(self) -> "Record":
+        return self.flagged("reopened")
 
     def set_aside(self) -> "Record":
         """Stock serves, and the next run decides again. The config is not barred."""

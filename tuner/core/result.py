@@ -1,5 +1,7 @@
 """What a run found. A field with a default is one that an earlier release's JSON may lack."""
 
+import math
+import re
 from typing import Annotated, Any, Self
 
 import pydantic
@@ -200,3 +202,35 @@ class Result(_Value, frozen=True):
             fault = error.errors()[0]
             place, cause = ".".join(map(str, fault["loc"])) or "the whole", fault["msg"].lower()
             raise InputError(f"{source} is not what `tuner run --json` prints: {place}: {cause}.") from None
+
+
+class Runs(_Value, frozen=True):
+    """One model and line, tuned on each backend that can run it."""
+
+    results: dict[str, Result]
+    left_out: dict[str, str]
+    """With the reason."""
+    main_tests: list[str]
+
+    @property
+    def speeds(self) -> dict[str, dict[str, float]]:
+        """Tuned tokens per second in each test that all have run, by backend. A slow one generates fewer tokens."""
+        found: dict[str, dict[str, float]] = {}
+        for name, result in self.results.items():
+            for test, speed in result.end_to_end.items():
+                found.setdefault(re.sub(r"^tg\d+$", "tg", test), {})[name] = speed.tuned
+        return {test: own for test, own in found.items() if len(own) == len(self.results)}
+
+    @property
+    def faster(self) -> dict[str, str]:
+        return {test: max(own, key=own.__getitem__) for test, own in self.speeds.items()}
+
+    @property
+    def best(self) -> str:
+        """By the geometric mean of the main tests."""
+        main = [own for test, own in self.speeds.items() if test in self.main_tests]
+        return max(self.results, key=lambda name: math.prod(own[name] for own in main))
+
+    def to_json(self) -> dict[str, Any]:
+        runs = {name: result.to_json() for name, result in self.results.items()}
+        return {"runs": runs, "left_out": self.left_out, "faster": self.faster, "best": self.best}

@@ -19,6 +19,10 @@ class Timer(Protocol):
     def settling_steps(self) -> int:
         """The model's steps after a change of table that are not yet like the rest."""
 
+    @property
+    def loading_seconds(self) -> float:
+        """What the driver may take to compile the kernels of one call, before that counts as a hang."""
+
     def calls_per_pass(self, cold_calls: int, call_bytes: int, call_operations: int) -> int:
         """How many are timed at once. It takes `cold_calls` to come round to the same operands."""
 

@@ -12,6 +12,7 @@ from tuner.database import schema
 from tuner.database.connection import connected, is_busy
 from tuner.database.process_locks import ProcessLocks
 from tuner.database.store import Database
+from tuner.support import output, paths
 from tuner.support.errors import InputError, MachineFault
 
 _NOT_OURS = "is not a tuning database. Give --db another file; `tuner db import` reads an export"
@@ -107,3 +108,10 @@ def _reporting(path: Path) -> Iterator[None]:
         yield
     except sqlite3.DatabaseError as error:
         raise MachineFault(f"The database {path} failed: {error}. What was written before is kept.") from None
+
+
+@contextmanager
+def scratch() -> Iterator[Database]:
+    """An empty one that is not kept."""
+    with output.scratch_folder(paths.cache("kernels")) as folder, opened(folder / "db") as store:
+        yield store

@@ -48,7 +48,8 @@ class Runner:
             raise NoRoom(f"The device has no memory to measure {problem}: {error}.") from None
         except Died as error:
             raise TunerError(f"Stock llama.cpp fails on {problem}: {error}") from None
-        if stock_is_wrong(problem, baseline.verdict):
+        by_design = self.builder.backend.stock_sums_in_half and problem.batch > 1 and "NMSE" in baseline.verdict.detail
+        if stock_is_wrong(problem, baseline.verdict) and not by_design:
             raise TunerError(
                 f"Stock llama.cpp is wrong on {problem}: {baseline.verdict.detail}. "
                 f"The cause is an edit to its kernels, the compiler ({self.builder.compiler.version}), or else the "

@@ -8,6 +8,8 @@ from enum import StrEnum
 class FindMode(StrEnum):
     FAST = "fast"
     """Records only, verified on this device."""
+    QUICK = "quick"
+    """Records, and where there is none the few configs that the database suggests. No search."""
     HYBRID = "hybrid"
     """Search the problems that have no record, or a stale one that no longer gains."""
     FULL = "full"

@@ -28,7 +28,7 @@ def unproven(store: TargetStore, builder: Builder, problem: Problem) -> list[Ker
 def holds(store: TargetStore, problem: Problem, min_gain: float) -> bool:
     """Whether its record spares a search. A stale one does if its trial with these sources has shown the gain."""
     record = store.record(problem)
-    if not record or not record.settled or record.best.workspace_bytes > store.max_workspace_bytes:
+    if not record or not record.settled or record.hurried or record.best.workspace_bytes > store.max_workspace_bytes:
         return False
     replayed = (trial.result for trial in store.trials(problem) if (trial.solver, trial.config) == record.best.choice)
     return not store.stale(record) or any(

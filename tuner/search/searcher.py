@@ -1,11 +1,13 @@
 """The search: propose, build, verify and time, in rounds."""
 
+import itertools
 import math
 from collections import Counter
-from collections.abc import Generator, Sequence
+from collections.abc import Collection, Generator, Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
-from typing import Any
+from functools import cached_property
+from typing import Any, TypeVar
 
 from tuner.build.candidates import Batch, Builder, require_a_working_compiler
 from tuner.core.problem import Problem
@@ -15,6 +17,7 @@ from tuner.measure.trials import TrialRunner, set_aside_abandoned
 from tuner.measure.workload import Job
 from tuner.search import recorded, variants
 from tuner.search.limits import FindMode, Limits
+from tuner.search.shortlist import Shortlist
 from tuner.search.solver_search import SolverSearch
 from tuner.search.steering import Steering
 from tuner.support import process, progress
@@ -23,6 +26,9 @@ from tuner.targets.solvers.solver import Kernel, Solver
 from tuner.targets.spaces.grid import Grid
 from tuner.targets.spaces.space import Space
 
+T = TypeVar("T")
+
+_SHORTLIST = 6
 _KERNELS_PER_CORE = 10
 MIN_ROUNDS = 6
 """A problem's trials come in at least this many rounds, so that most proposals can learn from earlier ones."""
@@ -41,6 +47,8 @@ class Findings:
     new: set[Problem]
     """The problems that this search made trials on."""
     last_fault: str
+    hurried: Collection[Problem] = ()
+    """Those that have neither a record from a whole search nor the trials of one."""
 
 
 @dataclass(frozen=True)
@@ -70,6 +78,10 @@ class Searcher:
         for trial in recorded.try_all(self.trials, problems):
             count(trial)
         searches = [] if limits.mode == FindMode.FAST else [search for job in jobs for search in self.resumed(job)]
+        unsearched = {problem for problem in problems if not recorded.holds(store, problem, limits.min_gain)}
+        if limits.mode == FindMode.QUICK:
+            for trial in self._suggested([s for s in searches if s.job.problem in unsearched], limits):
+                count(trial)
         for search in searches:
             search.quota, search.fixed = self._quota(search, jobs, limits), bool(limits.trials)
         wanted, budget = sum(search.left for search in searches), limits.seconds_left
@@ -82,7 +94,9 @@ class Searcher:
 
         self.profiler.trace_due()
         self.profiler.tracing.stop()
-        return Findings(made, {problem: self._passed(problem, searches) for problem in problems}, new, last_fault)
+        short = (s.job.problem for s in searches if s.study.measured < min(s.usual_quota(jobs), len(s.study.grid)))
+        passed = {problem: self._passed(problem, searches) for problem in problems}
+        return Findings(made, passed, new, last_fault, unsearched.intersection(short))
 
     def variants(self, leaders: Sequence[Trial]) -> list[Trial]:
         return variants.tried(self.trials, self.space, leaders)
@@ -92,7 +106,7 @@ class Searcher:
 
     def resumed(self, job: Job) -> list[SolverSearch]:
         return [
-            SolverSearch.resumed(job, s, self.space.solvers[s.name], self.legal(s, job.problem), self.trials.store)
+            SolverSearch.resumed(job, s, self.space.solvers[s.name], self.legal(s, job.problem), self._shortlist)
             for s in self.space.solvers_for(job.problem, self._builder.tree)
         ]
 
@@ -100,7 +114,39 @@ class Searcher:
     def _builder(self) -> Builder:
         return self.trials.runner.builder
 
+    @cached_property
+    def _shortlist(self) -> Shortlist:
+        return Shortlist(self.trials.store)
+
+    def _suggested(self, searches: Sequence[SolverSearch], limits: Limits) -> Iterator[Trial]:
+        """Every problem's first choice, then every second, so that a lack of time costs the least likely."""
+        lists = []
+        for problem, group in itertools.groupby(searches, lambda search: search.job.problem):
+            own = {search.solver: search for search in group}
+            learnt = self._shortlist.of(problem, {s: search.study.grid for s, search in own.items()}, _SHORTLIST)
+            first = (
+                [(solver, c) for c in map(solver.config, search.space.first) if search.study.grid.code(c) is not None]
+                for solver, search in own.items()
+            )
+            # Where nothing is known, the draws are the same in every run.
+            drawn = (
+                [(solver, config) for config in search.study.grid.sample(_SHORTLIST)] for solver, search in own.items()
+            )
+            choices = list(dict.fromkeys([*learnt, *_in_turn(first), *_in_turn(drawn)]))[:_SHORTLIST]
+            lists.append([(own[solver], solver.kernel(problem, config)) for solver, config in choices])
+        due = [(search, kernel) for search, kernel in _in_turn(lists) if search.study.wants(kernel.config)]
+        with progress.task("Trying the likeliest configs") as update, self._builder.start(k for _, k in due) as batch:
+            built = batch.results(limits.seconds_left)
+            require_a_working_compiler(built, least=4)
+            for done, (search, kernel) in enumerate(due, 1):
+                if kernel in built and limits.seconds_left != 0:
+                    search.tell(trial := self.trials.run(search.job.problem, kernel, built[kernel], search.best))
+                    yield trial
+                update(done / len(due))
+
     def _quota(self, search: SolverSearch, jobs: Sequence[Job], limits: Limits) -> int:
+        if limits.mode == FindMode.QUICK:
+            return 0
         if limits.trials:
             return limits.trials
         if limits.until is not None and limits.open_ended:
@@ -159,6 +205,10 @@ class Searcher:
             and (trial.solver, trial.config) not in withdrawn
         ]
         return sorted(usable, key=lambda trial: trial.result.cost or math.inf)
+
+
+def _in_turn(lists: Iterable[Sequence[T]]) -> list[T]:
+    return [item for row in itertools.zip_longest(*lists) for item in row if item is not None]
 
 
 def _propose(steering: Steering, searches: Sequence[SolverSearch], pending: Sequence[SolverSearch]) -> list[Kernel]:

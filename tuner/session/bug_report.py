@@ -20,7 +20,6 @@ from tuner.session.session import Session
 from tuner.support import anonymous, progress
 from tuner.support.errors import InputError, TunerError
 from tuner.support.output import Kind
-from tuner.targets import hardware
 
 NAME = "tuner-self-test.json"
 # By name, since others with the same prefix may hold a secret.
@@ -109,7 +108,7 @@ class OfRun:
         # A fault here must not hide that one.
         with suppress(TunerError, OSError):
             if "device" not in self.facts:
-                device, _ = hardware.choose(self.options.arch, self.options.device, self.options.space)
+                device, _ = self.options.chosen()
                 self.facts["device"] = dataclasses.asdict(device)
             self._announce({"ok": False, "self_test": self.facts, "error": text.splitlines()})
 

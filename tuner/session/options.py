@@ -7,12 +7,16 @@ from pathlib import Path
 from tuner.measure.tracing import CountersFor
 from tuner.search.limits import FindMode
 from tuner.support.errors import InputError
+from tuner.targets import hardware
+from tuner.targets.backends.interface import Device
+from tuner.targets.spaces.space import Space
 
 
 @dataclass(frozen=True, kw_only=True)
 class Options:
     model: str | None = None
     arch: str | None = None
+    backend: str | None = None
     device: int | None = None
     space: Path | None = None
     llama_cpp: Path | None = None
@@ -38,3 +42,10 @@ class Options:
     def __post_init__(self) -> None:
         if self.find_mode == FindMode.FAST and (self.trials or self.budget_seconds):
             raise InputError("--find-mode fast does not search, so it takes neither --trials nor --budget.")
+        if self.find_mode == FindMode.QUICK and self.trials:
+            raise InputError(
+                "--find-mode quick tries only the configs that the database suggests, so it takes no --trials."
+            )
+
+    def chosen(self) -> tuple[Device, Space]:
+        return hardware.choose(self.arch, self.device, self.space, self.backend)

@@ -14,6 +14,7 @@ from tuner.llamacpp.model import estimate
 from tuner.measure.workload import Workload
 from tuner.search.limits import FindMode, Limits
 from tuner.session import bug_report, delivery, self_test, serving, start
+from tuner.session.budget import Budget, Times
 from tuner.session.options import Options
 from tuner.session.session import MeasuredModel, Request, Session
 from tuner.support import progress
@@ -32,7 +33,7 @@ def run(options: Options) -> Result:
 
 
 def _run(options: Options, draft: Options | None, report: bug_report.OfRun) -> Result:
-    drafting = draft and Request.of(draft)
+    began, drafting = time.monotonic(), draft and Request.of(draft)
     with start.opened(options) as (session, model), ExitStack() as stack:
 
         def on_fault(name: str, error: TunerError) -> None:
@@ -41,24 +42,27 @@ def _run(options: Options, draft: Options | None, report: bug_report.OfRun) -> R
                 raise error
             session.warnings.append(f"The draft model was not tuned. {error}")
 
-        share = _DRAFT_SHARE_OF_BUDGET if drafting else 0
+        budget = Budget.of(options.budget_seconds, began + session.compile_seconds, session)
+        model, times = budget.shared_out(model, 1 - _DRAFT_SHARE_OF_BUDGET if drafting else 1)
         models = {_MAIN: _to_deliver(session, model, options)}
         report.opened(session)
         if options.find_mode != FindMode.FAST:
             report.tested(tests := self_test.run(session, model.workload.jobs))
             session = self_test.without_the_failed(session, model.workload.jobs, tests)
-        decision = _decided(session, model.workload, options, 1 - share, {})
+        decision = _decided(session, model.workload, options, times, {})
         if drafting:
             try:
                 progress.say(f"Tuning the draft model, {drafting.model.label}")
-                small = stack.enter_context(session.measured(drafting))
+                small, times = budget.shared_out(stack.enter_context(session.measured(drafting)), 1)
                 served = _to_deliver(session, small, options)
-                decision = decision.then(_decided(session, small.workload, options, share, decision.by_problem))
+                decision = decision.then(_decided(session, small.workload, options, times, decision.by_problem))
                 models[_DRAFT] = served
             except TunerError as error:
                 on_fault(_DRAFT, error)
-        results = delivery.Delivery(session, options.output).of(decision, models, on_fault)
-        return results[_MAIN].model_copy(update={"draft": results[_DRAFT]} if _DRAFT in results else {})
+        delivering = delivery.Delivery(session, options.output, budget.end, counters=budget.has_time_for_counters)
+        results = delivering.of(decision, models, on_fault)
+        more = {"warnings": [*results[_MAIN].warnings, *budget.remarks(decision)]}
+        return results[_MAIN].model_copy(update=more | ({"draft": results[_DRAFT]} if _DRAFT in results else {}))
 
 
 def _to_deliver(session: Session, model: MeasuredModel, options: Options) -> delivery.Model:
@@ -67,14 +71,22 @@ def _to_deliver(session: Session, model: MeasuredModel, options: Options) -> del
 
 
 def _decided(
-    session: Session, workload: Workload, options: Options, share_of_budget: float, pending: Mapping[Problem, Record]
+    session: Session, workload: Workload, options: Options, times: Times, pending: Mapping[Problem, Record]
 ) -> Decision:
     announce(workload)
-    until = time.monotonic() + share_of_budget * options.budget_seconds if options.budget_seconds else None
-    limits = Limits(options.trials, until, options.find_mode, min_gain=options.min_gain)
-    findings = session.searcher.search(workload.jobs, limits)
+    searcher, jobs = session.searcher, workload.jobs
+    limits = Limits(options.trials, times.search, options.find_mode, min_gain=options.min_gain)
+    findings = searcher.search(jobs, limits)
+    if limits.seconds_left == 0 and not any(findings.passed.values()):
+        # However late it is: without a trial there is nothing to check.
+        findings = searcher.search(jobs, Limits(trials=1))
     findings = dataclasses.replace(findings, new=findings.new - pending.keys())
-    return rule.apply(session.searcher, workload, findings, options.min_gain, pending=pending)
+    ends = times.finalists, times.in_time, times.rounds
+    decision = rule.apply(searcher, workload, findings, options.min_gain, *ends, pending)
+    if options.trials or not (options.budget_seconds or options.find_mode == FindMode.QUICK):
+        return decision
+    records = [r.flagged("hurried") if r.problem.tuned_at in findings.hurried else r for r in decision.records]
+    return dataclasses.replace(decision, records=records)
 
 
 def announce(load: Workload) -> None:

@@ -13,7 +13,6 @@ from tuner.llamacpp.speculation import Speculation
 from tuner.session.options import Options
 from tuner.support import progress
 from tuner.support.errors import InputError
-from tuner.targets import hardware
 
 
 def followed(options: Options) -> tuple[Options, Options | None]:
@@ -55,5 +54,5 @@ def _whole(model: str) -> Path:
 def _tree(options: Options) -> Tree:
     if not options.bundle:
         return default.tree(options.llama_cpp)
-    device, _ = hardware.choose(options.arch, options.device, options.space)
+    device, _ = options.chosen()
     return bundle.unpack(options.bundle, device.arch).sdk

@@ -1,6 +1,7 @@
 """An open device with its database, and a model that has been seen to run on it."""
 
 import dataclasses
+import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
@@ -19,6 +20,7 @@ from tuner.measure.served import ServedModel
 from tuner.measure.tracing import TracingWorker
 from tuner.measure.trials import TrialRunner
 from tuner.measure.worker.supervisor import Worker
+from tuner.search.limits import FindMode
 from tuner.search.searcher import Searcher
 from tuner.session.options import Options
 from tuner.support import output, paths, progress
@@ -38,7 +40,9 @@ class Request:
     def of(cls, options: Options) -> "Request":
         model = resolve.resolve(options.model or "synth:tiny")
         placed = dataclasses.replace(placement.parse(options.llama_flags, options.ubatch), drafted=options.drafted)
-        return cls(model, placed, Batches.of(options.batches, placed))
+        batches = Batches.of(options.batches, placed)
+        # The ranges of the main sizes then reach down as far as they gain.
+        return cls(model, placed, Batches(batches.main, True) if options.find_mode == FindMode.QUICK else batches)
 
 
 @dataclass(frozen=True)
@@ -46,6 +50,8 @@ class MeasuredModel:
     model: resolve.Model
     workload: workload.Workload
     warnings: list[str]
+    seconds: float = dataclasses.field(default=0, kw_only=True)
+    """What measuring the workload took."""
 
 
 @dataclass(frozen=True)
@@ -58,6 +64,10 @@ class Session:
     runner: Runner
     store: TargetStore
     tracing: TracingWorker
+    start_seconds: float = 0
+    """What a new worker process takes to reach the device."""
+    compile_seconds: float = 0
+    """What building llama.cpp and the harness took."""
 
     @property
     def builder(self) -> Builder:
@@ -97,9 +107,10 @@ class Session:
                 )
                 scratch = stack.enter_context(output.scratch_folder(paths.cache("models")))
                 file = substitute.without_unknown_types(file, tree.type_names, scratch)
+            started = time.monotonic()
             load = known or self._measure(request, file.path)
             load = dataclasses.replace(load, served=ServedModel(file.path, load.served.placement))
-            yield MeasuredModel(request.model, load, warnings)
+            yield MeasuredModel(request.model, load, warnings, seconds=time.monotonic() - started)
 
     def _measure(self, request: Request, file: Path) -> workload.Workload:
         with progress.task("Measuring the workload"):

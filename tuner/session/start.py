@@ -1,6 +1,7 @@
 """From the user's options to a device with a built llama.cpp, and to a session on it."""
 
 import dataclasses
+import time
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -26,7 +27,6 @@ from tuner.session.options import Options
 from tuner.session.session import MeasuredModel, Request, Session
 from tuner.support import paths, process, progress
 from tuner.support.errors import InputError
-from tuner.targets import hardware
 from tuner.targets.backends import cmake_options
 from tuner.targets.backends.interface import Device
 from tuner.targets.backends.registry import BACKENDS
@@ -46,6 +46,7 @@ class DeviceBuild:
     counters: CountersFor
     max_workspace_bytes: int
     warnings: Sequence[str]
+    compile_seconds: float = 0
 
     @contextmanager
     def session(self, opened: database.Database, telemetry: Path | None = None) -> Iterator[Session]:
@@ -55,18 +56,21 @@ class DeviceBuild:
         retaker = Retaker(instruments.monitor(device, warnings), warnings)
         provenance = Provenance(device.name, builder.kernel_source, builder.compiler.version, device.driver)
         with Worker(self.setup) as worker, retaker.monitor.running(telemetry, round(1 / PERIOD_SECONDS)):
+            started = time.monotonic()
             target = worker.call(SET_UP_SECONDS, Bench.find_target)
+            seconds = time.monotonic() - started, self.compile_seconds
             builder.backend.check_target(target, device)
             worker.setup = dataclasses.replace(self.setup, target=str(target))
             store = TargetStore(opened, target, provenance, self.max_workspace_bytes, builder.code.of)
             with tracing.started(self.tracer, worker.setup):
-                yield Session(device, self.space, self.base, Runner(worker, builder, retaker), store, tracing)
+                space = self.space.on(builder.backend.facts(target))
+                yield Session(device, space, self.base, Runner(worker, builder, retaker), store, tracing, *seconds)
 
 
 def build(options: Options, request: Request | None = None) -> DeviceBuild:
     # Everything that can be refused is refused before anything is built or written.
     threads = placement.parse(options.llama_flags, options.ubatch).threads or process.physical_cores()
-    device, space = hardware.choose(options.arch, options.device, options.space)
+    device, space = options.chosen()
     backend, architecture = BACKENDS[device.backend], space.architectures[device.arch]
     cmake_options.check(options.cmake)
     if options.bundle and (options.llama_cpp or options.cmake or options.tools is not None):
@@ -78,8 +82,9 @@ def build(options: Options, request: Request | None = None) -> DeviceBuild:
 
     if request:
         request.model.check_whole(source.sdk if isinstance(source, base.Base) else source)
-        no_gpu = "No GPU was found. " if backend.last_resort and not options.arch else ""
+        no_gpu = "No GPU was found. " if backend.last_resort and not (options.arch or options.backend) else ""
         progress.say(f"{no_gpu}Tuning {request.model.label} on the {backend.device_kind}: {device.name}")
+    started = time.monotonic()
     toy = request and request.model.toy
     tools = () if toy and options.tools is None else base.tools_to_build(options.tools, backend)
     built = (
@@ -102,7 +107,9 @@ def build(options: Options, request: Request | None = None) -> DeviceBuild:
     folders = [built.bin, *toolchain.library_folders]
     setup = Setup(module, folders, device.pin, device.ggml_name, threads, cache_bytes, backend.timer)
     limits = options.counters, options.max_workspace_mb << 20
-    return DeviceBuild(device, space, built, builder, setup, tracer.result(), *limits, warnings)
+    return DeviceBuild(
+        device, space, built, builder, setup, tracer.result(), *limits, warnings, time.monotonic() - started
+    )
 
 
 @contextmanager

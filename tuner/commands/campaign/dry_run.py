@@ -24,11 +24,11 @@ def estimated(campaign: Campaign) -> dict[str, Any]:
     options = campaign.options
     campaign.check_start()
     try:
-        present = Counter(device.arch for device in hardware.every(options.arch, campaign.devices, options.space))
+        present = Counter(device.arch for device in campaign.present())
     except InputError:
-        if not options.arch:
+        if not (options.arch or options.backend):
             raise
-        present = Counter(spaces.select(options.arch, options.space)[1][-1:])
+        present = Counter(hardware.select(options.arch, options.space, options.backend)[1][-1:])
     limits = [options.budget_seconds]
     if campaign.until:
         limits.append(duration.next_time(campaign.until, datetime.now()).timestamp() - datetime.now().timestamp())

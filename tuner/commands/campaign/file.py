@@ -21,7 +21,9 @@ from tuner.llamacpp.model import header, resolve
 from tuner.session.options import Options
 from tuner.support import duration, lists, paths, yaml_file
 from tuner.support.errors import InputError
+from tuner.targets import hardware
 from tuner.targets.backends import cmake_options
+from tuner.targets.backends.interface import Device
 from tuner.targets.spaces import space as spaces
 
 
@@ -98,6 +100,7 @@ class _File(_Serving):
     until: Annotated[_Text, _passes(lambda text: duration.next_time(text, datetime.now()))] | None = None
     trials: pydantic.PositiveInt | None = None
     arch: str | None = None
+    backend: Annotated[_Text, _passes(hardware.backend_named)] | None = None
     devices: Annotated[tuple[pydantic.NonNegativeInt, ...], yaml_file.reading(_devices)] = ()
     space: Any = None
     min_gain: Annotated[float, BeforeValidator(lambda v: str(v).rstrip("% ")), Field(ge=0, le=1000)] = 5
@@ -138,6 +141,9 @@ class Campaign:
     def database(self) -> Path:
         return self.options.database or paths.default_database()
 
+    def present(self) -> list[Device]:
+        return hardware.every(self.options.arch, self.devices, self.options.space, self.options.backend)
+
     def changed(self, space: spaces.Space) -> spaces.Space:
         return space.overridden(self.space_changes, f"`space` in {self.path}") if self.space_changes else space
 
@@ -172,6 +178,7 @@ def load(path: Path, database: Path | None = None, output: Path | None = None) -
 
     options = Options(
         arch=file.arch,
+        backend=file.backend,
         space=placed(file.space) if isinstance(file.space, str) else None,
         llama_cpp=placed(file.llama_cpp),
         bundle=placed(file.bundle),
@@ -190,7 +197,7 @@ def load(path: Path, database: Path | None = None, output: Path | None = None) -
     field = "arch"
     try:
         if file.arch:
-            space, _ = spaces.select(file.arch, options.space)
+            space, _ = hardware.select(file.arch, options.space, file.backend)
             field = "space"
             campaign.changed(space)
         for number, item in enumerate(file.models):

@@ -5,7 +5,6 @@ import errno
 import platform
 import shutil
 import tempfile
-import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
@@ -20,7 +19,7 @@ from tuner.commands.campaign.folder import TELEMETRY
 from tuner.commands.campaign.steps import CampaignDevice, Identity, Step, require_the_device
 from tuner.database import Database
 from tuner.session import start
-from tuner.support import output, paths, progress
+from tuner.support import paths, progress
 from tuner.support.errors import MachineFault, TunerError
 from tuner.targets.backends.interface import Device
 
@@ -73,26 +72,17 @@ class LocalDevice:
 
 def set_up(campaign: Campaign, device: Device) -> CampaignDevice:
     progress.say(f"Setting up {device.name} ({device.arch}, device {device.index})")
-    built = start.build(dataclasses.replace(campaign.build_options(), arch=device.arch, device=device.index))
+    exact = dataclasses.replace(campaign.build_options(), arch=device.arch, backend=device.backend, device=device.index)
+    built = start.build(exact)
     built = dataclasses.replace(built, space=campaign.changed(built.space))
-    started = time.monotonic()
-    with scratch_database() as store, built.session(store) as session:
-        identity, seconds = Identity(session.store.target, session.store.provenance), time.monotonic() - started
+    with database.scratch() as store, built.session(store) as session:
+        identity, seconds = Identity(session.store.target, session.store.provenance), session.start_seconds
     telemetry = campaign.options.output / str(identity.target) / f"telemetry-{platform.node()}-{device.index}.csv"
     TELEMETRY.check(telemetry)
     tuned.check_folder(telemetry.parent)
     reports.check_report(telemetry.parent)
     telemetry.parent.mkdir(parents=True, exist_ok=True)
     return CampaignDevice(built, identity, seconds, telemetry)
-
-
-@contextmanager
-def scratch_database() -> Iterator[Database]:
-    with (
-        output.scratch_folder(paths.cache("kernels")) as folder,
-        database.opened(folder / "db") as store,
-    ):
-        yield store
 
 
 def perform(campaign: Campaign, prepared: CampaignDevice, step: Step[R], store: Database) -> R:

@@ -18,7 +18,6 @@ from tuner.commands.campaign.mirror import Seed, Watched
 from tuner.commands.campaign.steps import CampaignDevice, Identity, Step
 from tuner.support import process, progress
 from tuner.support.errors import TunerError
-from tuner.targets import hardware
 from tuner.targets.backends.interface import Device
 
 R = TypeVar("R")
@@ -76,7 +75,7 @@ def serve(name: str, task: bytes) -> None:
 
 
 def look(campaign: Campaign, _: Outbox) -> Machine:
-    return Machine(platform.node(), hardware.every(campaign.options.arch, campaign.devices, campaign.options.space))
+    return Machine(platform.node(), campaign.present())
 
 
 def set_up(run: str, campaign: Campaign, device: Device, neighbours: int, now: float, _: Outbox) -> Identity:
@@ -95,7 +94,7 @@ async def offer(resource: str, amount: int, dask_worker: distributed.Worker) -> 
 def perform(run: str, step: Step[R], seed: Seed | None, outbox: Outbox) -> R:
     """With no seed the worker is on the campaign's machine, which a config may crash, so it writes directly."""
     campaign, prepared = _prepared[run]
-    opened = pool.scratch_database() if seed else database.opened(campaign.database)
+    opened = database.scratch() if seed else database.opened(campaign.database)
     with pool.watching_the_disks(campaign), opened as store:
         if seed:
             seed.plant(store)

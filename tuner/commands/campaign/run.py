@@ -71,9 +71,9 @@ def _checked_devices(campaign: Campaign, scheduler: str | None) -> list[Device]:
     if not state.unfinished(campaign):
         campaign.check_start(files_here=not scheduler)
     if not scheduler:
-        devices = hardware.every(options.arch, campaign.devices, options.space)
+        devices = campaign.present()
         for device in devices:
-            campaign.changed(hardware.choose(device.arch, device.index, options.space)[1])
+            campaign.changed(hardware.choose(device.arch, device.index, options.space, device.backend)[1])
     if (scheduler or len(devices) > 1) and not importlib.util.find_spec("distributed"):
         raise InputError("Several devices need `pip install distributed`. Or choose one in the campaign: `devices: 0`.")
     return devices

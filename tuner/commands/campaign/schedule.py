@@ -15,6 +15,7 @@ from tuner.core.problem import Problem
 from tuner.core.records import Record
 from tuner.measure.workload import Job
 from tuner.search.limits import Limits
+from tuner.session import pace
 from tuner.support import duration, progress
 
 T = TypeVar("T")
@@ -79,7 +80,7 @@ class Schedule:
         self._finish(early=False)
 
     def _final_seconds(self) -> float:
-        return _MARGIN * (self._track.final_seconds or shares.final_seconds(self._track.surveys.values()))
+        return _MARGIN * (self._track.final_seconds or pace.final_seconds(self._track.surveys.values()))
 
     def _end_of_search(self, deadline: float) -> float:
         needed, left = self._final_seconds(), max(deadline - time.time(), 0)
@@ -103,7 +104,7 @@ class Schedule:
     def _survey(self, name: str) -> None:
         if self._track.surveys and self._deadline is not None:
             surveys = list(self._track.surveys.values())
-            fixed = shares.whole_model_seconds(surveys) + shares.deliver_seconds(surveys)
+            fixed = pace.whole_model_seconds(surveys) + pace.deliver_seconds(surveys)
             if fixed * (1 + 1 / len(surveys)) > _MOST_FIXED_SHARE * (self._deadline - time.time()):
                 progress.say(f"There is no time for {self._campaign.models[name].model}.")
                 with self._journal.editing():
@@ -193,14 +194,14 @@ class Schedule:
         if self._deadline is None:
             return None, None
         surveys, now = list(self._track.surveys.values()), time.time()
-        pace = self._final_seconds() / shares.final_seconds(surveys)
-        confirming, waiting = shares.confirm_seconds(surveys)[place:], surveys[place:]
-        left = self._deadline - now - pace * shares.deliver_seconds(surveys)
-        spare = left - pace * (shares.whole_model_seconds(waiting) + sum(confirming))
-        least = left - pace * shares.whole_model_seconds(waiting, at_worst=True)
+        slowness = self._final_seconds() / pace.final_seconds(surveys)
+        confirming, waiting = pace.confirm_seconds(surveys)[place:], surveys[place:]
+        left = self._deadline - now - slowness * pace.deliver_seconds(surveys)
+        spare = left - slowness * (pace.whole_model_seconds(waiting) + sum(confirming))
+        least = left - slowness * pace.whole_model_seconds(waiting, at_worst=True)
         finalists = max(spare, 0) / len(waiting)
         part = confirming[0] / sum(confirming) if any(confirming) else 1
-        return now + min(finalists, least - pace * confirming[0]), now + finalists + part * (least - finalists)
+        return now + min(finalists, least - slowness * confirming[0]), now + finalists + part * (least - finalists)
 
     def _deliver(self, step: steps.Deliver) -> None:
         try:

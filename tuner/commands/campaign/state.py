@@ -17,9 +17,10 @@ import pydantic
 from filelock import FileLock, Timeout
 
 from tuner.commands.campaign.file import Campaign
-from tuner.commands.campaign.steps import Identity, Surveyed
+from tuner.commands.campaign.steps import Identity
 from tuner.core.result import Result
 from tuner.core.target import Target
+from tuner.session.pace import Surveyed
 from tuner.support import duration, output, paths, progress
 from tuner.support.errors import InputError
 

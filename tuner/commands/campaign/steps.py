@@ -1,10 +1,9 @@
 """The pieces of a campaign's work. Each runs whole on one device, so a problem and its stock are timed on the same."""
 
 import dataclasses
-import itertools
 import platform
 import time
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from functools import partial
@@ -20,10 +19,11 @@ from tuner.core.result import Result
 from tuner.core.target import Target
 from tuner.measure.worker.bench import Bench
 from tuner.measure.worker.supervisor import SET_UP_SECONDS
-from tuner.measure.workload import Job, Workload
+from tuner.measure.workload import Job
 from tuner.search.limits import Limits
-from tuner.session import delivery, run
+from tuner.session import budget, delivery, run
 from tuner.session.options import Options
+from tuner.session.pace import Surveyed
 from tuner.session.session import MeasuredModel, Request, Session
 from tuner.session.start import DeviceBuild
 from tuner.support import progress
@@ -64,22 +64,6 @@ class Step(Protocol[R_co]):
         """Those whose trials it reads."""
 
     def __call__(self, device: CampaignDevice, session: Session) -> R_co: ...
-
-
-@dataclass(frozen=True)
-class Surveyed:
-    workload: Workload
-    seconds: float
-    start_seconds: float
-
-    @property
-    def problems(self) -> list[Problem]:
-        return [job.problem for job in self.workload.jobs]
-
-    @property
-    def opening_seconds(self) -> float:
-        """What it takes to set one problem up. Loading the model counts as two."""
-        return self.seconds / (len(self.workload.jobs) + 2)
 
 
 @dataclass(frozen=True)
@@ -165,15 +149,10 @@ class Accept:
             new = {problem for problem in self.problems if counts[problem.key] != self.settled[problem.key]}
             found = dataclasses.replace(found, new=new)
             until, end = device.monotonic(self.until), device.monotonic(self.confirm_until)
-            times = until, self._in_time(end), end
+            times = until, None if end is None else budget.in_time_for(self.survey, end), end
             decision = rule.apply(session.searcher, measured.workload, found, self.model.min_gain, *times, self.pending)
         decided = session.store.trial_counts(problem for problem in self.problems if problem not in decision.postponed)
         return Accepted(decided, decision.by_problem)
-
-    def _in_time(self, end: float | None) -> Callable[[int], bool] | None:
-        """The first problem, which has the largest share, is confirmed however late it is."""
-        asked, replay = itertools.count(), self.survey.start_seconds + self.survey.opening_seconds
-        return None if end is None else lambda due: not next(asked) or time.monotonic() + (due + 1) * replay < end
 
 
 @dataclass(frozen=True)

@@ -13,6 +13,7 @@ from tuner.core.target import Target
 from tuner.database.exports.contents import Contents
 from tuner.support import paths
 from tuner.support.errors import InputError
+from tuner.targets.backends.registry import BACKENDS
 from tuner.targets.spaces import space as spaces
 
 _SHOWN = 12
@@ -33,7 +34,9 @@ def inventory(records: Sequence[Record]) -> str:
 
 @cache
 def _names(target: Target) -> set[str]:
-    families = (space.family for space in spaces.installed().values() if target.arch in space.architectures)
+    known = target.backend in BACKENDS and BACKENDS[target.backend].any_vendor
+    arch = BACKENDS[target.backend].arch_of(target) if known else target.arch
+    families = (space.family for space in spaces.installed().values() if arch in space.architectures)
     return {str(target).lower(), target.backend, target.arch.lower(), *families}
 
 

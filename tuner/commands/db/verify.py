@@ -18,7 +18,6 @@ from tuner.llamacpp.source import default
 from tuner.llamacpp.source.tree import Tree
 from tuner.session.options import Options
 from tuner.support.errors import InputError
-from tuner.targets import hardware
 from tuner.targets.backends.registry import BACKENDS
 
 
@@ -50,7 +49,7 @@ def verify(
 
     replayed = []
     if found.sound and not (export or static_only):
-        device = hardware.choose(options.arch, options.device, options.space)[0]
+        device = options.chosen()[0]
         if here := [record for record in found.sound if replay.may_be(record.target, device)]:
             with database.opened(path) as store:
                 replayed = list(replay.replay(store, options, here))
@@ -90,7 +89,7 @@ def _has_run(store: database.Database, record: Record) -> bool:
 
 def _tree(options: Options) -> Tree:
     if options.bundle:
-        return bundle.unpack(options.bundle, hardware.choose(options.arch, options.device, options.space)[0].arch).sdk
+        return bundle.unpack(options.bundle, options.chosen()[0].arch).sdk
     return default.tree(options.llama_cpp)
 
 

@@ -5,7 +5,7 @@ import itertools
 from tuner.accept.logits import MARGIN, MAX_NMSE
 from tuner.commands.reports import Report, figures
 from tuner.core.problem import Problem
-from tuner.core.result import Result
+from tuner.core.result import Result, Runs
 from tuner.llamacpp.model.estimate import Skipped, summary
 from tuner.support.duration import spelled
 from tuner.support.terminal import Json, line, table
@@ -23,6 +23,18 @@ def run(result: Result) -> None:
     line(f"The tuned build is in {result.binaries}, and its source changes in {result.patch}.")
     line(f"The report is {result.report}.")
     line(f"Next: {result.next_command}")
+
+
+def every_backend(runs: Runs) -> None:
+    for result in runs.results.values():
+        run(result)
+    for name, why in runs.left_out.items():
+        line(f"{name} was left out. {why}")
+    rows = [(test, runs.faster[test], *map(figures.significant, own.values())) for test, own in runs.speeds.items()]
+    table(["Test", "Faster"], [f"{name}, tuned t/s" for name in runs.results], rows)
+    if len(runs.results) > 1:
+        line(f"For your line, {runs.best} is ahead by the geometric mean. They were timed in separate runs.")
+        line(f"Next: {runs.results[runs.best].next_command}")
 
 
 def _tuned(result: Result) -> None:

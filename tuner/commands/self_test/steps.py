@@ -6,16 +6,20 @@ import os
 import sys
 import tempfile
 from collections.abc import Iterator, Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+from tuner import database
 from tuner.build.candidates import Builder
 from tuner.commands.doctor import Check
 from tuner.commands.self_test import launch
 from tuner.core.ops.matmul.self_test import PROBLEM
 from tuner.core.records import Outcome
 from tuner.llamacpp.source import default
-from tuner.session import bug_report
+from tuner.measure.worker.bench import Bench
+from tuner.session import bug_report, start
+from tuner.session.options import Options
 from tuner.support import paths, process, progress, templates
 from tuner.support.errors import InputError, TunerError
 from tuner.targets import hardware
@@ -24,25 +28,25 @@ from tuner.targets.backends.interface import Device
 from tuner.targets.backends.libraries import LibraryMaker
 from tuner.targets.backends.registry import BACKENDS
 from tuner.targets.solvers.solver import Kernel
-from tuner.targets.spaces import space as spaces
 
 _SOURCES = paths.NATIVE / "self_test"
 _LAUNCH_SECONDS = 120
+_EXPECTED = ("right", Outcome.OK), ("wrong", Outcome.WRONG)
 
 
-def run(
-    examined: Mapping[str, Any], arch: str | None, index: int | None, llama_cpp: Path | None, report: Path
-) -> dict[str, Any]:
+def run(examined: Mapping[str, Any], options: Options, report: Path) -> dict[str, Any]:
     """The doctor's findings with the self-test's added. They are written to `report`, whatever the outcome."""
-    if arch:
-        spaces.select(arch)
+    if options.arch:
+        hardware.select(options.arch, None, options.backend)
+    elif options.backend:
+        hardware.backend_named(options.backend)
     if report.is_dir() or not report.absolute().parent.is_dir():
         raise InputError(f"{report} cannot be written. Give -o the name of a file in a folder that exists.")
     bug_report.KIND.check(report)
     facts = bug_report.machine()
     checks = []
     try:
-        for check in _steps(arch, index, llama_cpp, facts):
+        for check in _steps(options, facts):
             checks.append(check)
     except TunerError as error:
         checks.append(Check("self-test", "problem", str(error)))
@@ -57,12 +61,15 @@ def run(
     return result
 
 
-def _steps(arch: str | None, index: int | None, llama_cpp: Path | None, facts: dict[str, Any]) -> Iterator[Check]:
-    device, space = hardware.choose(arch, index)
+def _steps(options: Options, facts: dict[str, Any]) -> Iterator[Check]:
+    device, space = options.chosen()
     facts["device"] = dataclasses.asdict(device)
     backend, architecture = BACKENDS[device.backend], space.architectures[device.arch]
+    if not backend.self_test_header:
+        yield from _inside_llama_cpp(options, facts)
+        return
     toolchain = backend.toolchain([device.arch])
-    builder = Builder(default.tree(llama_cpp), backend, toolchain.kernels, architecture.warp_size)
+    builder = Builder(default.tree(options.llama_cpp), backend, toolchain.kernels, architecture.warp_size)
     solver = space.solvers_for(PROBLEM, builder.tree)[0]
     kernel = solver.kernel(PROBLEM, solver.config(space.solvers[solver.name].first[0]))
     facts |= {"problem": PROBLEM.key, "kernel": kernel.name}
@@ -72,10 +79,38 @@ def _steps(arch: str | None, index: int | None, llama_cpp: Path | None, facts: d
             library = _compile(builder, kernel, Path(scratch), facts)
         yield Check("self-test: compile", "ok", f"For {device.name} ({device.arch}).")
         cache_bytes = max(device.cache_bytes, architecture.cache_mb << 20)
-        for name, expected in (("right", Outcome.OK), ("wrong", Outcome.WRONG)):
+        for name, expected in _EXPECTED:
             facts[name] = result = _launch(library, name, device, cache_bytes, toolchain.library_folders)
-            status = "ok" if result["outcome"] == expected else "problem"
-            yield Check(f"self-test: {name} kernel", status, _in_words(result))
+            yield _check(name, expected, result)
+
+
+def _inside_llama_cpp(options: Options, facts: dict[str, Any]) -> Iterator[Check]:
+    """The wrong kernel is the one that only reads."""
+    built = start.build(dataclasses.replace(options, tools=()))
+    yield Check("self-test: compile", "ok", f"For {built.device.name} ({built.device.arch}).")
+    with database.scratch() as store, built.session(store) as session:
+        builder, baseline = session.builder, session.runner.open(PROBLEM)
+        solver = session.space.solvers_for(PROBLEM, builder.tree)[0]
+        grid = session.space.legal(solver, PROBLEM, builder.tree, built.device.arch, built.device.compute_units)
+        right = solver.kernel(PROBLEM, grid.config(grid.codes[0]))
+        facts |= {"problem": PROBLEM.key, "kernel": right.name, "target": str(session.store.target)}
+        kernels = builder.loadables([right, builder.backend.read_kernel])
+        for (name, expected), kernel in zip(_EXPECTED, kernels, strict=True):
+            made = session.runner.guarded(
+                partial(session.worker.call, _LAUNCH_SECONDS, Bench.trial, PROBLEM, kernel, 1)
+            )
+            rate = made.time_us and baseline.weight_bytes / made.time_us * 1e6
+            facts[name] = {
+                "outcome": made.outcome,
+                "detail": made.detail,
+                "time_us": made.time_us,
+                "bytes_per_second": rate,
+            }
+            yield _check(name, expected, facts[name])
+
+
+def _check(name: str, expected: Outcome, result: Mapping[str, Any]) -> Check:
+    return Check(f"self-test: {name} kernel", "ok" if result["outcome"] == expected else "problem", _in_words(result))
 
 
 def _compile(builder: Builder, kernel: Kernel, folder: Path, facts: dict[str, Any]) -> Path:
@@ -110,7 +145,9 @@ def _launch(library: Path, name: str, device: Device, cache_bytes: int, folders:
 
 
 def _in_words(result: Mapping[str, Any]) -> str:
-    if result["outcome"] == Outcome.FAILED:
+    if result["outcome"] not in (Outcome.OK, Outcome.WRONG):
         return f"It did not run: {result['detail']}"
     verdict = "Verified" if result["outcome"] == Outcome.OK else f"Rejected: {result['detail']}"
+    if not result["time_us"]:
+        return f"{verdict}."
     return f"{verdict}. {result['time_us']:.1f} us, {result['bytes_per_second'] / 1e9:.1f} GB/s."

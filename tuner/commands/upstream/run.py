@@ -28,6 +28,7 @@ from tuner.session.start import DeviceBuild
 from tuner.support import paths, process, progress
 from tuner.support.errors import InputError, TunerError
 from tuner.targets import hardware
+from tuner.targets.backends.registry import BACKENDS
 from tuner.targets.solvers.solver import Kernel
 from tuner.targets.upstream_tables import architectures
 from tuner.targets.upstream_tables.table import Table
@@ -109,7 +110,9 @@ def _check(options: Options) -> None:
         raise InputError(f"{options.output} is a file, so -o cannot put the diff there.")
     database.check(options.output / TRIALS)
     folder.check(options.output)
-    device, general = hardware.choose(options.arch, options.device)
+    device, general = hardware.choose(options.arch, options.device, backend=options.backend)
+    if BACKENDS[device.backend].any_vendor:
+        raise InputError(f"--upstream tunes the tables of CUDA and HIP, not those of {device.backend}.")
     architectures.named(device.arch)
     if not options.bundle:
         space.load(general, default.tree(options.llama_cpp), device.arch, options.space)

@@ -19,7 +19,7 @@ _MIN_US, _MAX_US = 1e-6, 1e9
 _MAX_UNITS = 4096
 _MAX_NAME, _MAX_TEXT = 32, 1 << 16
 _NUMBERS = int, float
-_FLAGS = "accepted", "disturbed", "inconclusive", "reopened"
+_FLAGS = "accepted", "disturbed", "hurried", "inconclusive", "reopened"
 
 
 def record(found: Record) -> Record:

@@ -18,12 +18,11 @@ FOLDER = "ggml/src/ggml-tuner"
 GPU_FOLDER = "ggml/src/ggml-cuda"
 MANIFEST = f"{FOLDER}/applied.json"
 HOOK_SOURCES = paths.PATCHES / "hooks"
-"""A folder for each backend, with its anchors and the files that they call. A tree is hooked for all."""
-ANCHORS: dict[str, list[dict[str, Any]]] = {
-    name: hooks
-    for file in sorted(HOOK_SOURCES.glob("*/anchors.yaml"))
-    for name, hooks in yaml.safe_load(file.read_bytes()).items()
+"""A folder for each backend, with its anchors and the files that they call."""
+ANCHORS_BY_FOLDER: dict[str, dict[str, list[dict[str, Any]]]] = {
+    file.parent.name: yaml.safe_load(file.read_bytes()) for file in sorted(HOOK_SOURCES.glob("*/anchors.yaml"))
 }
+ANCHORS = {name: hooks for files in ANCHORS_BY_FOLDER.values() for name, hooks in files.items()}
 
 # A tree may come from anyone, and its note must not name files outside it.
 _Upstreams = Annotated[str, pydantic.Field(pattern=r"^(\w[\w-]*/)+\w[\w.-]*$")]

@@ -1,6 +1,7 @@
 """Hooks: the lines placed in upstream's dispatch code, and the new files that they call."""
 
 import re
+from collections.abc import Collection
 from pathlib import Path
 
 from tuner.core.problem import ops
@@ -22,6 +23,9 @@ _FORWARDED_FUSION_FIELDS = (
 # The hook reads the precision from the matmul node instead.
 _REDUNDANT_FUSION_FIELDS = ("prec_src1",)
 
+# These reach deep into their backend. A llama.cpp that has changed there can still be tuned for the others.
+_ONLY_IF_WANTED = ("vulkan",)
+
 EDITED = tuple(applied.ANCHORS)
 
 
@@ -34,15 +38,23 @@ def header_folders() -> list[Path]:
     return [paths.NATIVE / "table", *(op.native for op in ops())]
 
 
-def added_sources() -> list[Path]:
-    own = [path for path in SOURCES.glob("*/*") if path.name != "anchors.yaml"]
+def _folders(backends: Collection[str]) -> list[str]:
+    return [name for name in applied.ANCHORS_BY_FOLDER if name not in _ONLY_IF_WANTED or name in backends]
+
+
+def edited(backends: Collection[str] = ()) -> list[str]:
+    return [name for folder in _folders(backends) for name in applied.ANCHORS_BY_FOLDER[folder]]
+
+
+def added_sources(backends: Collection[str] = ()) -> list[Path]:
+    own = [path for name in _folders(backends) for path in (SOURCES / name).iterdir() if path.name != "anchors.yaml"]
     return sorted([*own, *(path for folder in header_folders() for path in folder.glob("tuner-*"))])
 
 
-def hooked_files(tree: Tree) -> dict[str, str]:
+def hooked_files(tree: Tree, backends: Collection[str] = ()) -> dict[str, str]:
     """Every file that the hooks change or add, with an empty table. Writes nothing, so it is all or nothing."""
-    files = {name: _hook(tree, name)[0] for name in EDITED}
-    for source in added_sources():
+    files = {name: _hook(tree, name)[0] for name in edited(backends)}
+    for source in added_sources(backends):
         folder = GPU_FOLDER if source.suffix == ".cu" else FOLDER
         files[f"{folder}/{source.name}"] = source.read_text("utf-8")
     files[f"{FOLDER}/tuner-upstream.h"] = templates.render(
@@ -55,8 +67,8 @@ def hooked_files(tree: Tree) -> dict[str, str]:
     return files | {GUARD: _NO_RECORDS}
 
 
-def inserted(tree: Tree) -> dict[str, list[str]]:
-    return {name: _hook(tree, name)[1] for name in EDITED}
+def inserted(tree: Tree, backends: Collection[str] = ()) -> dict[str, list[str]]:
+    return {name: _hook(tree, name)[1] for name in edited(backends)}
 
 
 def _hook(tree: Tree, name: str) -> tuple[str, list[str]]:

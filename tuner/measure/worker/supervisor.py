@@ -30,9 +30,14 @@ SET_UP_SECONDS = 900.0
 _PATIENCE, _GRACE_SECONDS = 50, 10.0
 RESET_SECONDS = 30.0
 _KILLED_BY_THE_SYSTEM = -9
-_OUT_OF_MEMORY = re.compile(r"out of memory|bad_alloc|cannot allocate memory|ERROR_OUT_OF_RESOURCES", re.IGNORECASE)
+# Vulkan's logger waits after every op.
+_NOT_INHERITED = "GGML_TUNER", "GGML_VK_PERF_LOGGER"
+_OUT_OF_MEMORY = re.compile(
+    r"out of memory|bad_alloc|cannot allocate memory|ERROR_OUT_OF_RESOURCES|ErrorOutOf(Device|Host)Memory",
+    re.IGNORECASE,
+)
 _DEVICE_LOST = re.compile(
-    r"launch timed out|GPU Hang|device (?:is |was )?(?:lost|removed)|no \w+-capable device|ECC error"
+    r"launch timed out|GPU Hang|device ?(?:is |was )?(?:lost|removed)|no \w+-capable device|ECC error"
     # Under CUDA, a launch failure is the kernel's own fault. That under ROCm it is a reset rests on one user's report.
     r"|HW Exception by GPU|ROCm error: unspecified launch failure",
     re.IGNORECASE,
@@ -104,7 +109,7 @@ class Worker:
                 time.sleep(1)
         try:
             self._child.send(method.__name__, args)
-            result: R = self._child.receive(timeout)
+            result: R = self._child.receive(timeout + self.setup.timer.loading_seconds)
         except (Died, DeviceLost):
             Worker._resetting_until = time.monotonic() + RESET_SECONDS
             self._drop_next()
@@ -151,7 +156,7 @@ class _Child:
     """One process. Its first reply says whether it has the device."""
 
     def __init__(self, setup: Setup) -> None:
-        inherited = {name: value for name, value in os.environ.items() if not name.startswith("GGML_TUNER")}
+        inherited = {name: value for name, value in os.environ.items() if not name.startswith(_NOT_INHERITED)}
         # numpy's idle threads spin, which would disturb the CPU's timings.
         env = {**inherited, **setup.env, "OPENBLAS_NUM_THREADS": "1"}
         env["PYTHONPATH"] = os.pathsep.join(filter(None, [str(paths.PACKAGE.parent), env.get("PYTHONPATH")]))
@@ -209,6 +214,10 @@ class _Child:
         log = process.Finished(False, self._log.read().decode(errors="replace"))
         if isinstance(reply, MemoryError):
             raise reply
+        # Vulkan's errors are exceptions, which the worker survives. Its device does not.
+        if type(reply) is TunerError and (_DEVICE_LOST.search(str(reply)) or _OUT_OF_MEMORY.search(str(reply))):
+            self.kill()
+            raise _fault_of(process.Finished(False, str(reply)), None)
         if isinstance(reply, TunerError):
             details = f"\n{log.complaint(3)}" if log.output and isinstance(reply, InputError) else ""
             raise type(reply)(f"{reply}{details}")
@@ -217,11 +226,15 @@ class _Child:
             self._process.wait(RESET_SECONDS)
         status = self._process.returncode
         self.kill()
-        if _DEVICE_LOST.search(log.output):
-            raise DeviceLost(f"The device was lost: {log.complaint(1)}")
-        if status == _KILLED_BY_THE_SYSTEM or _OUT_OF_MEMORY.search(log.output):
-            raise MachineFault("The machine ran out of memory. Close other programs and run the same command again.")
-        raise Died(f"it crashed with status {status}. {log.complaint(2)}".strip())
+        raise _fault_of(log, status)
+
+
+def _fault_of(log: process.Finished, status: int | None) -> TunerError:
+    if _DEVICE_LOST.search(log.output):
+        return DeviceLost(f"The device was lost: {log.complaint(1)}")
+    if status == _KILLED_BY_THE_SYSTEM or _OUT_OF_MEMORY.search(log.output):
+        return MachineFault("The machine ran out of memory. Close other programs and run the same command again.")
+    return Died(f"it crashed with status {status}. {log.complaint(2)}".strip())
 
 
 def _forward(stream: IO[bytes], replies: "queue.Queue[Any]") -> None:

@@ -13,7 +13,12 @@ _ARCHITECTURES = {
     **dict.fromkeys(("CMAKE_HIP_ARCHITECTURES", "GPU_TARGETS", "AMDGPU_TARGETS"), "gfx"),
 }
 _ARCHITECTURE_FLAG = re.compile(r"(?<![\w-])--?(arch|gpu-architecture|gencode|generate-code|offload-arch)\b")
-_COMPILERS = {"CMAKE_CUDA_COMPILER": "CUDACXX", "CMAKE_HIP_COMPILER": "ROCM_PATH", "CMAKE_CXX_COMPILER": "CXX"}
+_COMPILERS = {
+    "CMAKE_CUDA_COMPILER": "CUDACXX",
+    "CMAKE_HIP_COMPILER": "ROCM_PATH",
+    "CMAKE_CXX_COMPILER": "CXX",
+    "Vulkan_GLSLC_EXECUTABLE": "VULKAN_SDK",
+}
 _OPTIMISED = "release", "relwithdebinfo"
 
 
@@ -55,7 +60,7 @@ def check_against(options: Sequence[str], own: Sequence[str], archs: Sequence[st
                 f"With {option} llama.cpp would have another compiler than the kernels, which get {ours[name]}. "
                 f"Choose it for both with the environment variable {_COMPILERS[name]}."
             )
-        if name in ("GGML_CUDA", "GGML_HIP") and is_on(ours.get(name, "")) and not is_on(value):
+        if name in ("GGML_CUDA", "GGML_HIP", "GGML_VULKAN") and is_on(ours.get(name, "")) and not is_on(value):
             raise InputError(f"{option} leaves out the backend that is to be tuned. For the CPU, give --arch cpu.")
 
 

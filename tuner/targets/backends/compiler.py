@@ -24,6 +24,11 @@ class Compiler:
     env: Mapping[str, str] = field(default_factory=dict)
     msvc: bool = False
 
+    @property
+    def runtime_folders(self) -> tuple[Path, ...]:
+        """MinGW keeps its runtime's DLLs beside itself, and Python does not look for a module's DLLs on PATH."""
+        return (self.program.resolve().parent,) if sys.platform == "win32" and not self.msvc else ()
+
     def shared_library(
         self, sources: Sequence[Path], output: Path, includes: Sequence[Path], libraries: Sequence[Path] = ()
     ) -> process.Finished:

@@ -2,7 +2,6 @@
 
 import platform
 import re
-import sys
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -64,9 +63,7 @@ class Cpu(LibraryBackend):
 
     def toolchain(self, archs: Sequence[str]) -> Toolchain:
         compiler = host_compiler()
-        # MinGW keeps its runtime's DLLs there, and Python does not look for a module's DLLs on PATH.
-        runtime = (compiler.program.resolve().parent,) if sys.platform == "win32" and not compiler.msvc else ()
-        return Toolchain(compiler, compiler, ("-DGGML_METAL=OFF",), runtime)
+        return Toolchain(compiler, compiler, ("-DGGML_METAL=OFF",), compiler.runtime_folders)
 
     def resources(self, compiler_output: str) -> dict[str, Resources]:
         return {}

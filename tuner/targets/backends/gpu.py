@@ -1,4 +1,4 @@
-"""What CUDA and HIP share: llama.cpp compiles the same sources for both."""
+"""What the backends for GPUs share. For CUDA and HIP, llama.cpp even compiles the same sources."""
 
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
@@ -27,20 +27,30 @@ AMD = Vendor(
 NO_GRAPHS = {"GGML_CUDA_DISABLE_GRAPHS": "1"}
 
 
-class GpuBackend(LibraryBackend):
+class Offloading(LibraryBackend):
+    """A device with memory of its own, which gets as much of the model as fits."""
+
+    rungs: Sequence[int] = tuple(2**power for power in range(1, 16))
+    compiles_while_timing = True
+    extra_tools = ("llama-fit-params",)
+    nothing_reached = "They are float32, or the flags keep them on the CPU."
+    not_reached = "llama.cpp keeps it on the CPU, or does not multiply it here"
+
+    def placed(
+        self, placement: Placement, model: Path, tools: Path, env: Mapping[str, str], vacate: Callable[[], None]
+    ) -> Placement:
+        return placing.fitted(placement, model, tools, env, vacate)
+
+
+class GpuBackend(Offloading):
     hook = hooks.SOURCES / "gpu" / "tuner-hook-gpu.cu"
     entries_file = "tuner-entries-gpu.cuh"
     fuses = True
-    rungs: Sequence[int] = tuple(2**power for power in range(1, 16))
     timer = GraphEvents()
-    compiles_while_timing = True
     self_test_header = "tuner-self-test-gpu.cuh"
-    extra_tools = ("llama-fit-params",)
     device_variables = "CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "HSA_OVERRIDE_GFX_VERSION"
     # A trial waits for the compiler.
     costs = Costs(trial=0, trial_on_one_core=0.6, test=20)
-    nothing_reached = "They are float32, or the flags keep them on the CPU."
-    not_reached = "llama.cpp keeps it on the CPU, or does not multiply it here"
     direct_launches: Mapping[str, str] = NO_GRAPHS
 
     def may_be(self, target: Target, device: Device) -> bool:
@@ -54,8 +64,3 @@ class GpuBackend(LibraryBackend):
         if fields := hooks.unknown_fusion_fields(tree):
             found.append(f"Fused matmuls run stock: this llama.cpp's fusion has unknown fields ({', '.join(fields)}).")
         return found
-
-    def placed(
-        self, placement: Placement, model: Path, tools: Path, env: Mapping[str, str], vacate: Callable[[], None]
-    ) -> Placement:
-        return placing.fitted(placement, model, tools, env, vacate)

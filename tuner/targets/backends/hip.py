@@ -37,6 +37,9 @@ class Hip(GpuBackend):
     def notes(self) -> list[str]:
         return hip_devices.notes()
 
+    def has_its_sdk(self) -> bool:
+        return any(found.version for found in hip_install.installations())
+
     def toolchain(self, archs: Sequence[str]) -> Toolchain:
         return hip_toolchain.toolchain(archs)
 

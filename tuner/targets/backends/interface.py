@@ -42,6 +42,10 @@ class Device:
     peak_bytes_per_second: float | None = None
     address: str = ""
     """What the vendor's management library knows it by."""
+    software: bool = False
+    """It is emulated on the CPU, and never the default."""
+    facts: Mapping[str, int] = field(default_factory=dict)
+    """What it reports of the `device` of its search space."""
 
 
 @dataclass(frozen=True)
@@ -154,6 +158,8 @@ class Backend(ABC):
     """For messages, as in "no NVIDIA GPU was found"."""
     last_resort = False
     """Its device is always there, and is chosen only if no other is."""
+    any_vendor = False
+    """One build serves every vendor's GPUs. It is the default only where a card's own backend cannot be built."""
     hook: Path
     """The file that hands its calls to the table. The anchors that call it are in the same folder."""
     stock_sources: Sequence[str]
@@ -161,6 +167,8 @@ class Backend(ABC):
     vendor = Vendor()
     fuses: bool
     """Whether it runs several nodes of a graph as one call."""
+    stock_sums_in_half = False
+    """Then its batches can miss the error bound by design, and such a problem is left to it."""
     rungs: Sequence[int] = ()
     """Batch sizes that are tuned by default, since no one kernel is good for all that lie between the main ones."""
     timer: Timer
@@ -168,7 +176,8 @@ class Backend(ABC):
     """Whether a compiler can run without disturbing it."""
     read_kernel: Kernel
     """It only reads a matmul's weights."""
-    self_test_header: str
+    self_test_header: str | None
+    """None if its kernels run only inside llama.cpp."""
     extra_tools: Sequence[str] = ()
     """The programs that go with any others."""
     device_variables: tuple[str, ...] = ()
@@ -197,6 +206,10 @@ class Backend(ABC):
         """Sentences on why a device is missing, or is not what it seems."""
         return []
 
+    def has_its_sdk(self) -> bool:
+        """If not, its cards go to a backend for any vendor."""
+        return True
+
     def selection(self, device: Device) -> dict[str, str]:
         """The environment in which a program gets this device alone, in whatever shell it is started."""
         own = {name: value for name, value in os.environ.items() if value and name.startswith(self.device_variables)}
@@ -210,6 +223,10 @@ class Backend(ABC):
     def arch_of(self, target: Target) -> str:
         """As search spaces and toolchains name it."""
         return target.arch
+
+    def facts(self, target: Target) -> dict[str, int]:
+        """What only the hook knows of the `device` of the search space."""
+        return {}
 
     def check_target(self, target: Target, device: Device) -> None:
         """Refuses a base whose hook shows that it was not compiled for the device."""

@@ -1,5 +1,6 @@
 """For backends whose kernels are C++: candidates become shared libraries, and records become sources of the table."""
 
+import re
 from abc import abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -132,9 +133,10 @@ class LibraryMaker:
             if name not in hooks.EDITED:
                 path.parent.mkdir(parents=True, exist_ok=True)
                 path.write_text(text, "utf-8")
-        # The table library includes the CPU's entries itself; in a llama.cpp tree, the GPU hook includes the others.
+        # The table library includes the CPU's entries itself; in a llama.cpp tree, their hooks include the others.
+        entries = [Path(name).name for name in files if re.search(r"/tuner-entries-(?!cpu)", name)]
         table = library.parent / hooks.FOLDER / f"table{self.compiler.source_suffix}"
-        table.write_text('#include "tuner-table.cpp"\n#include "tuner-entries-gpu.cuh"\n')
+        table.write_text("".join(f'#include "{name}"\n' for name in ("tuner-table.cpp", *entries)))
         result = self.compiler.shared_library([table, *units], library, upstream_includes(self.tree))
         if not result.ok:
             raise TunerError(f"The table of accepted kernels does not compile:\n{result.complaint()}")

@@ -10,6 +10,7 @@ import psutil
 @dataclass(frozen=True)
 class HostClock:
     settling_steps = 0
+    loading_seconds = 0
 
     def calls_per_pass(self, cold_calls: int, call_bytes: int, call_operations: int) -> int:
         """The CPU takes seconds to multiply a batch by every copy, so each timing takes the next few."""
@@ -28,6 +29,7 @@ class GraphEvents:
 
     # One step runs directly, and the next is captured.
     settling_steps = 2
+    loading_seconds = 0
 
     def calls_per_pass(self, cold_calls: int, call_bytes: int, call_operations: int) -> int:
         """A graph must be long enough to hide the cost of launching it."""
@@ -36,6 +38,26 @@ class GraphEvents:
 
     def bandwidth_bytes(self, cache_bytes: int) -> int:
         return max(8 * cache_bytes, 512 << 20)
+
+    def free_bytes(self, device: Any) -> int:
+        return int(device.free_bytes())
+
+
+@dataclass(frozen=True)
+class Timestamps:
+    """Timestamp queries around a graph's commands."""
+
+    # A pipeline is created on its first use.
+    settling_steps = 1
+    loading_seconds = 120
+
+    def calls_per_pass(self, cold_calls: int, call_bytes: int, call_operations: int) -> int:
+        wanted = min(8, (1 << 30) / call_bytes, 2e11 / call_operations)
+        return cold_calls * math.ceil(wanted / cold_calls)
+
+    def bandwidth_bytes(self, cache_bytes: int) -> int:
+        """One dispatch reads it all, and a device need not address more than 128 MiB."""
+        return max(4 * cache_bytes, 32 << 20)
 
     def free_bytes(self, device: Any) -> int:
         return int(device.free_bytes())

@@ -54,6 +54,8 @@ class Solver(ABC, Generic[P]):
     own_unit: bool = False
     """Whether each kernel must be compiled by itself."""
     half_inputs: bool = False
+    runs: Sequence[str] = ()
+    """Patterns for the files of llama.cpp that its kernels run without including them, such as shaders."""
 
     def applies(self, problem: P) -> bool:
         """By the problem alone."""

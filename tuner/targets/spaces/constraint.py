@@ -4,6 +4,7 @@ import ast
 import itertools
 import math
 from collections.abc import Iterable, Mapping, Sequence
+from functools import lru_cache
 
 import numpy as np
 import simpleeval
@@ -55,12 +56,6 @@ class Constraint:
     def cases(self, parameters: Mapping[str, Sequence[int]]) -> int:
         return math.prod(len(values) for name, values in parameters.items() if name in self.names)
 
-    def table(self, parameters: Mapping[str, Sequence[int]], facts: Mapping[str, int]) -> NDArray[np.bool_]:
-        """Where it holds, with an axis for each parameter. That of one which it does not name has length 1."""
-        named = {name: values if name in self.names else values[:1] for name, values in parameters.items()}
-        cases = (dict(zip(named, case, strict=True)) for case in itertools.product(*named.values()))
-        return np.array([self.holds({**facts, **case}) for case in cases]).reshape([*map(len, named.values())])
-
 
 def tables(
     texts: Sequence[str], parameters: Mapping[str, Sequence[int]], facts: Mapping[str, int]
@@ -71,4 +66,22 @@ def tables(
             raise InputError(f"The constraint `{constraint.text}` spans over {_MAX_CASES:,} combinations. Split it.")
     if sum(constraint.cases(parameters) * constraint.steps for constraint in parsed) > _MAX_STEPS:
         raise InputError(f"The constraints take over {_MAX_STEPS:,} steps to check. Give the parameters fewer values.")
-    return [constraint.table(parameters, facts) for constraint in parsed]
+    return [
+        _table(
+            one.text,
+            tuple((name, tuple(values if name in one.names else values[:1])) for name, values in parameters.items()),
+            tuple((name, value) for name, value in facts.items() if name in one.names),
+        )
+        for one in parsed
+    ]
+
+
+@lru_cache(maxsize=4096)
+def _table(
+    text: str, parameters: tuple[tuple[str, tuple[int, ...]], ...], facts: tuple[tuple[str, int], ...]
+) -> NDArray[np.bool_]:
+    """Where it holds, with an axis for each parameter. Many problems agree in the few facts that one names."""
+    named, known = dict(parameters), dict(facts)
+    constraint = Constraint(text, [*named, *known])
+    cases = (known | dict(zip(named, case, strict=True)) for case in itertools.product(*named.values()))
+    return np.array(list(map(constraint.holds, cases))).reshape([*map(len, named.values())])

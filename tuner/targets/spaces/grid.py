@@ -97,6 +97,11 @@ class Grid:
         found = np.unique(np.hstack(steps))
         return found[self.legal(found)]
 
+    def sample(self, count: int) -> list[Config]:
+        """In one random order for every problem, so that those of one type share most of their kernels."""
+        order = np.random.default_rng(0).integers(2**62, size=1 << 16)[self.codes % (1 << 16)].argsort(kind="stable")
+        return [self.config(int(code)) for code in self.codes[order[:count]]]
+
     def config(self, code: int) -> Config:
         axes = zip(self.parameters.items(), self._strides, strict=True)
         return tuple((name, values[int(code) // stride % len(values)]) for (name, values), stride in axes)

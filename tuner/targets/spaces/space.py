@@ -60,6 +60,10 @@ class Space(yaml_file.Strict):
     backend: str
     architectures: dict[str, Architecture] = pydantic.Field(min_length=1)
     solvers: dict[str, SolverSpace] = pydantic.Field(min_length=1)
+    also_for: Annotated[list[str], _Listed] = pydantic.Field(default_factory=list)
+    """The families of other backends whose cards it serves."""
+    device: dict[str, int] = pydantic.Field(default_factory=dict)
+    """Further names for constraints. What the device reports takes the place of these values."""
 
     @pydantic.model_validator(mode="after")
     def _fits_the_solvers(self) -> Self:
@@ -85,13 +89,16 @@ class Space(yaml_file.Strict):
             listed = space.parameters | space.in_model
             for config in [*space.first, *({**lowest, p: v} for p, values in listed.items() for v in values)]:
                 known[name].config(config)
-            Constraint(space.when, known[name].fact_names)
+            Constraint(space.when, [*known[name].fact_names, *self.device])
             for constraint in space.constraints:
-                Constraint(constraint, [*space.parameters, *known[name].fact_names, *_DEVICE_FACTS])
+                Constraint(constraint, [*space.parameters, *known[name].fact_names, *_DEVICE_FACTS, *self.device])
         return self
 
     def known_solvers(self) -> Sequence[Solver[Any]]:
         return BACKENDS[self.backend].solvers
+
+    def on(self, facts: Mapping[str, int]) -> "Space":
+        return self.model_copy(update={"device": {**self.device, **facts}}) if facts else self
 
     def overridden(self, overrides: Mapping[str, Any], source: str) -> "Space":
         """As a file that `extends` this space would change it. `source` says in a message where they were given."""
@@ -101,12 +108,13 @@ class Space(yaml_file.Strict):
     def solvers_for(self, problem: Problem, tree: Tree) -> list[Solver[Any]]:
         known = {solver.name: solver for solver in self.known_solvers()}
         serving = (known[name] for name in self.solvers if known[name].serves(problem, tree))
-        return [s for s in serving if Constraint(self.solvers[s.name].when, s.fact_names).holds(s.facts(problem, tree))]
+        facts = {solver: self.device | solver.facts(problem, tree) for solver in serving}
+        return [solver for solver, own in facts.items() if Constraint(self.solvers[solver.name].when, own).holds(own)]
 
     def legal(self, solver: Solver[Any], problem: Problem, tree: Tree, arch: str, compute_units: int) -> grid.Grid:
         limits, space = self.architectures[arch].limits, self.solvers[solver.name]
         device = self.architectures[arch].warp_size, compute_units, limits.shared_kb if limits else 0
-        facts = solver.facts(problem, tree) | dict(zip(_DEVICE_FACTS, device, strict=True))
+        facts = self.device | solver.facts(problem, tree) | dict(zip(_DEVICE_FACTS, device, strict=True))
         parameters = {name: sorted(space.parameters[name]) for name in solver.domain}
         return grid.Grid.constrained(parameters, space.constraints, facts)
 

@@ -1,0 +1,14 @@
+extends: vulkan_generic
+also_for: []
+device: {min_subgroup: 16, max_subgroup: 32, workgroup_bytes: 49152}
+architectures:
+  vulkan_intel: {warp_size: 16, cache_mb: 24}
+solvers:
+  matvec:
+    first:
+      - {tile_rows: 4, subgroups: 1, subgroup_size: 16, integer: 1}
+      - {tile_rows: 4, subgroups: 4, subgroup_size: 16, integer: 0}
+  coopmat:
+    first:
+      - {tile_rows: 128, tile_columns: 128, warp_rows: 32, warp_columns: 32, subgroup_size: 16, split_k: 1, narrow_input: 1}
+  coopmat2: none

@@ -1,0 +1,16 @@
+extends: vulkan_generic
+also_for: [pascal, volta, turing, ampere, ada, hopper, blackwell]
+device: {max_subgroup: 32, workgroup_bytes: 49152, matrices_version: 2}
+architectures:
+  vulkan_nvidia: {warp_size: 32, cache_mb: 128}
+solvers:
+  matvec:
+    first:
+      - {tile_rows: 4, subgroups: 2, subgroup_size: 32, integer: 1}
+      - {tile_rows: 2, subgroups: 4, subgroup_size: 32, integer: 0}
+  coopmat2:
+    first:
+      # Upstream's tiles, whose sums are float32 here.
+      - {threads: 256, tile_rows: 128, tile_columns: 128, tile_k: 64, narrow_tails: 1, split_k: 1}
+      - {threads: 256, tile_rows: 128, tile_columns: 64, tile_k: 64, narrow_tails: 0, split_k: 1}
+      - {threads: 128, tile_rows: 32, tile_columns: 16, tile_k: 64, narrow_tails: 0, split_k: 1}

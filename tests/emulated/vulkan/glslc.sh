@@ -1,0 +1,19 @@
+#!/usr/bin/env bash
+# Compiles only those of llama.cpp's 1,700 shaders that a test runs. In the place of the others it gives an empty one.
+sdk=$(dirname "$0")/..
+for word; do
+    [ "$previous" = -o ] && output=$word
+    [ "$previous" = -MF ] && dependencies=$word
+    previous=$word
+done
+case $(basename "$output" .spv) in
+    *_cm2* | *_dot2* | *_fp32* | *_ocp* | *_iq1* | *_tq[12]* | *_nvfp4* | mul_mat_vec_*_f16_f32* | matmul_id_*f16acc*) ;;
+    '' | - | words | *_q4_k_*) exec "$sdk/real/bin/glslc" -Dunroll=dont_unroll "$@" ;;
+    mul* | matmul* | flash_attn_f32_f16* | fa_* | rms_norm* | rope* | add* | swiglu* | [gs]et_rows_f* | *cpy_f* | \
+        quantize* | split_k* | count_experts* | soft_max* | scale*)
+        # lavapipe takes minutes over an unrolled shader, and the optimiser adds nothing that these tests look at.
+        for word; do [ "$word" = -O ] || kept+=("$word"); done
+        exec "$sdk/real/bin/glslc" -Dunroll=dont_unroll "${kept[@]}" ;;
+esac
+[ -z "$dependencies" ] || echo "$output: $0" >"$dependencies"
+exec cp "$sdk/nothing.spv" "$output"

@@ -1,0 +1,149 @@
+"""Every Vulkan solver on lavapipe, under the real hooks and checks, and under the validation layer.
+
+Problems of awkward sizes and legal configs are drawn from VULKAN_SEED, VULKAN_DRAWS times for each weight type.
+"""
+
+import dataclasses
+import itertools
+import os
+import random
+from functools import partial
+
+import pytest
+from emulated.vulkan import lavapipe
+
+from tuner.core.ops.matmul.problem import Matmul
+from tuner.core.records import Outcome
+from tuner.measure.worker import supervisor
+from tuner.measure.worker.bench import Bench
+from tuner.targets.backends.registry import BACKENDS
+from tuner.targets.solvers.matmul import PLAIN_TEMPLATE, MatmulSolver
+from tuner.targets.solvers.vulkan import COOPMAT, COOPMAT2, MATVEC, TILES, own_shader
+
+SEED, DRAWS = os.environ.get("VULKAN_SEED", "0"), int(os.environ.get("VULKAN_DRAWS", "1"))
+VULKAN = BACKENDS["vulkan"]
+SCALAR, INTEGERS = {"GGML_VK_DISABLE_COOPMAT": 1}, {"CARD_INTEGER_DOT": 1}
+COMMON = "q4_0", "q8_0", "q4_K", "q5_K", "q6_K", "iq4_xs", "mxfp4"
+RARER = "q4_1", "q5_0", "q5_1", "q2_K", "q3_K", "iq3_s"
+WITHOUT_INTEGERS = "f16", "iq4_nl", "iq2_xs"
+
+
+def dense(batch):
+    return Matmul("", 0, 0).at(batch)
+
+
+def routed(batch, *operands):
+    return Matmul("", 0, 0, "mul_mat_id", batch, batch, 6, 2, "none", operands)
+
+
+FEW = dense(1), dense(2), dense(5), dense(9), dense(16), routed(1), routed(3, "expert_inputs"), routed(11)
+MANY = dense(3), dense(9), dense(33), dense(70), dense(131), routed(9), routed(41), routed(77, "expert_inputs")
+
+
+def verdict(session, problem, kernel):
+    [loadable] = session.builder.loadables([kernel])
+    return session.runner.guarded(partial(session.worker.call, 300, Bench.verify_alone, problem, loadable))
+
+
+def drawn(session, solver, types, kinds, wanted):
+    rng, tree = random.Random(f"{SEED} {solver.name} {wanted}"), session.builder.tree
+    for name, kind in zip(DRAWS * types, itertools.cycle(rng.sample(kinds, len(kinds)))):
+        step = max(tree.block(name).values, 32)
+        k = step * rng.randint(512 // step, 2304 // step)
+        problem = dataclasses.replace(kind, type=name, rows=rng.choice([7, 67, 131, 256, 259]), k=k)
+        # A card with more compute units may split k on all of these.
+        grid = session.space.legal(solver, problem, tree, session.device.arch, 64)
+        columns = grid.columns(grid.codes)
+        codes = [code for at, code in enumerate(grid.codes) if all(columns[p][at] == v for p, v in wanted.items())]
+        yield problem, solver.kernel(problem, grid.config(rng.choice(codes)))
+
+
+@pytest.mark.parametrize(
+    ("solver", "types", "kinds", "wanted", "variables"),
+    [
+        pytest.param(MATVEC, (*COMMON, *RARER, *WITHOUT_INTEGERS, "bf16"), FEW, {}, {}, id="matvec"),
+        pytest.param(MATVEC, COMMON + RARER[:-1], FEW, {"integer": 1}, INTEGERS, id="matvec-integer"),
+        pytest.param(TILES, (*COMMON, *WITHOUT_INTEGERS, "bf16"), MANY, {}, SCALAR, id="tiles"),
+        pytest.param(TILES, COMMON + RARER, MANY, {"integer": 1}, INTEGERS, id="tiles-integer"),
+        pytest.param(COOPMAT, COMMON + WITHOUT_INTEGERS, MANY, {}, {}, id="coopmat"),
+    ],
+)
+def test_random_legal_configs_are_right_and_valid(solver, types, kinds, wanted, variables, tmp_path):
+    with lavapipe.session(**variables, **lavapipe.validating(log := tmp_path / "validation.log")) as session:
+        pairs = list(drawn(session, solver, types, kinds, wanted))
+        session.builder.build(kernel for _, kernel in pairs)
+        found = [(problem, kernel, verdict(session, problem, kernel)) for problem, kernel in pairs]
+        session.worker.finish()
+    faults = [f"{p.key}, {k.name}: {v.detail}" for p, k, v in found if v.outcome not in (Outcome.OK, Outcome.PRUNED)]
+    assert not faults, "\n".join(faults)
+    # The space's constraints only estimate the limits that the hook enforces.
+    declined = [(p.key, k.name) for p, k, v in found if v.outcome == Outcome.PRUNED]
+    assert len(declined) <= len(found) // 5, declined
+    assert log.read_text() == ""
+
+
+def test_what_is_wrong_is_rejected_and_what_passes_a_limit_never_reaches_the_driver(tmp_path, monkeypatch):
+    solver = MatmulSolver("unsound", lavapipe.FOLDER / "unsound.h", PLAIN_TEMPLATE, {"plan": range(8)})
+    monkeypatch.setattr(VULKAN, "solvers", (*VULKAN.solvers, solver))
+    problem = Matmul("q4_K", 67, 1024).at(16)
+    with lavapipe.session(**SCALAR, **lavapipe.validating(log := tmp_path / "validation.log")) as session:
+        found = [verdict(session, problem, solver.kernel(problem, (("plan", plan),))).outcome for plan in range(8)]
+    assert found == [Outcome.OK, Outcome.WRONG, *6 * [Outcome.PRUNED]]
+    assert log.read_text() == ""
+
+
+def test_faulty_shaders_are_rejected(monkeypatch):
+    solver = own_shader("faulty", lavapipe.FOLDER / "faulty.comp")
+    monkeypatch.setattr(VULKAN, "solvers", (*VULKAN.solvers, solver))
+    problem = Matmul("q8_0", 67, 2048).at(2)
+    kernels = [solver.kernel(problem, (("threads", 64), ("tile_rows", fault))) for fault in (1, 2, 3, 4, 64)]
+    with lavapipe.session() as session:
+        found = [verdict(session, problem, kernel).outcome for kernel in kernels]
+    assert found == [Outcome.OK, *3 * [Outcome.WRONG], Outcome.PRUNED]
+
+
+def test_the_validation_layer_does_report(tmp_path, monkeypatch):
+    """This shader has an input that the pipeline's layout lacks."""
+    shader = tmp_path / "unbound.comp"
+    shader.write_text((lavapipe.FOLDER / "faulty.comp").read_text().replace("binding = 1", "set = 0, binding = 40"))
+    monkeypatch.setattr(VULKAN, "solvers", (*VULKAN.solvers, solver := own_shader("unbound", shader)))
+    problem = Matmul("q8_0", 8, 256)
+    with lavapipe.session(**lavapipe.validating(log := tmp_path / "validation.log")) as session:
+        found = verdict(session, problem, solver.kernel(problem, (("threads", 8), ("tile_rows", 1))))
+    assert found.outcome != Outcome.OK and "VUID-VkComputePipelineCreateInfo-layout" in log.read_text()
+
+
+def test_a_shader_that_the_device_lacks_is_declined():
+    problem = Matmul("q4_K", 64, 512).at(32)
+    warps = {"tile_rows": 32, "tile_columns": 32, "warp_rows": 16, "warp_columns": 16, "subgroup_size": 8, "split_k": 1}
+    threads = {"row_steps": 1, "thread_rows": 2, "thread_columns": 2}
+    workgroup = {"threads": 128, "tile_rows": 32, "tile_columns": 32, "tile_k": 32, "narrow_tails": 0, "split_k": 1}
+    kernels = [
+        TILES.kernel(problem, TILES.config(warps | threads | {"integer": 0})),
+        TILES.kernel(problem, TILES.config(warps | threads | {"integer": 1})),
+        COOPMAT.kernel(problem, COOPMAT.config(warps | {"narrow_input": 0})),
+        COOPMAT2.kernel(problem, COOPMAT2.config(workgroup)),
+    ]
+    served = {}
+    for variables in ({}, SCALAR, SCALAR | INTEGERS):
+        with lavapipe.session(**variables) as session:
+            found = [verdict(session, problem, kernel).outcome for kernel in kernels]
+            assert set(found) == {Outcome.OK, Outcome.PRUNED}
+            served[str(session.store.target), len(variables)] = [
+                at for at, one in enumerate(found) if one == Outcome.OK
+            ]
+    # Where stock multiplies integers, no kernel may narrow the input to float16.
+    assert served == {
+        ("vulkan-software_lavapipe_cm1-1", 0): [2],
+        ("vulkan-software_lavapipe_cm0-1", 1): [0],
+        ("vulkan-software_lavapipe_cm0-1", 2): [1],
+    }
+
+
+def test_a_lost_device_is_not_the_configs_fault(tmp_path, monkeypatch):
+    monkeypatch.setattr(supervisor.Worker, "_resetting_until", 0.0)
+    problem = Matmul("q8_0", 64, 256)
+    kernel = MATVEC.kernel(problem, MATVEC.config({"tile_rows": 2, "subgroups": 2, "subgroup_size": 8, "integer": 0}))
+    with lavapipe.session(CARD_LOSS=(loss := tmp_path / "loss")) as session:
+        loss.touch()
+        assert [verdict(session, problem, kernel).outcome for _ in range(2)] == [Outcome.QUARANTINED, Outcome.OK]

@@ -1,0 +1,138 @@
+"""From a GGUF to a delivered and an applied llama.cpp, on lavapipe and its real timestamps."""
+
+import json
+import os
+import re
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+import trees
+from emulated.vulkan import lavapipe
+
+from tuner.build import base
+from tuner.build.own_code import OwnCode
+from tuner.commands.self_test import steps
+from tuner.core.ops.matmul.problem import Matmul
+from tuner.llamacpp.source import hooks
+from tuner.llamacpp.source.tree import Tree
+from tuner.support import paths
+from tuner.support.errors import InputError
+from tuner.targets.backends.compiler import host_compiler
+from tuner.targets.backends.registry import BACKENDS
+
+VULKAN = BACKENDS["vulkan"]
+TARGET = "vulkan-software_lavapipe_cm1-1"
+DISPATCH = "ggml/src/ggml-vulkan/ggml-vulkan.cpp"
+ON_LAVAPIPE = {"GGML_VK_VISIBLE_DEVICES": "0"}
+# Stock takes its tiled shader from nine tokens on, which costs several times what a matrix-vector shader does.
+BATCH = 9
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    return tmp_path_factory.mktemp("vulkan")
+
+
+@pytest.fixture(scope="module")
+def first(folder, cli):
+    where = "--db", folder / "tuning.db", "-o", folder / "tuned", "--cmake", lavapipe.lean()
+    return cli.json("run", "--backend", "vulkan", "--batch", BATCH, "--trials", 4, *where)
+
+
+@pytest.fixture(scope="module")
+def program(folder, tree, first):
+    includes = f"-I{tree.root}/include", f"-I{tree.root}/ggml/include"
+    libraries = f"-L{first['binaries']}", "-lllama", "-Wl,--allow-shlib-undefined"
+    subprocess.run(
+        [host_compiler().program, lavapipe.FOLDER / "steps.cpp", *includes, *libraries, "-o", folder / "steps"],
+        check=True,
+    )
+    return folder / "steps"
+
+
+def on(binaries):
+    return ON_LAVAPIPE | {"LD_LIBRARY_PATH": f"{binaries}:{os.environ['LD_LIBRARY_PATH']}"}
+
+
+def hits(program, binaries, model):
+    env = os.environ | on(binaries) | {"GGML_TUNER_LOG": "1"}
+    done = subprocess.run([program, model, str(BATCH)], env=env, capture_output=True, text=True, check=True)
+    return set(re.findall(rf"^tuner: hit {TARGET} \S+ (.+)$", done.stderr, re.MULTILINE))
+
+
+def test_the_toy_model_is_tuned_and_the_delivered_build_runs_the_records(first, program, tiny):
+    assert (first["target"], first["trials"]["wrong"], first["trials"]["failed"]) == (TARGET, 0, 0)
+    assert first["accepted"] and first["logits"]["nmse"] <= first["logits"]["bound"]
+    assert hits(program, first["binaries"], tiny) == {one["kernel"] for one in first["accepted"]}
+    assert all(any(launch["name"].startswith("tuned_") for launch in one["launches"]) for one in first["accepted"])
+    times = first["breakdown"][f"pp{BATCH}"]
+    assert {"MMQ", "attention", "norm", "RoPE"} <= set(times["stock"]) and "other" not in times["tuned"]
+    assert first["bandwidth_bytes_per_second"] > 0
+
+
+def test_the_records_are_exported_verified_applied_and_seen_to_run(first, folder, program, tiny, tree, cli):
+    assert cli("db", "export", "records.json", "--db", folder / "tuning.db", "--no-system").returncode == 0
+    assert cli("db", "import", "records.json", "--db", "other.db").returncode == 0
+    verified = cli(
+        "db", "verify", "--db", "other.db", "--no-system", "--backend", "vulkan", "--cmake", lavapipe.lean(), "--json"
+    )
+    assert [one["outcome"] for one in json.loads(verified.stdout)["replayed"]] == ["ok"] * len(first["accepted"])
+
+    mine = Path(shutil.copytree(tree.root, "llama.cpp"))
+    before = trees.snapshot(mine)
+    applied = cli.json("apply", "--llama-cpp", mine, "--db", "other.db", "--target", "vulkan")
+    assert len(applied["applied"]) == len(first["accepted"])
+
+    # The tree as it now is, built where the objects of an earlier build are.
+    recipe = base.Recipe(tree, VULKAN.toolchain([]), (), [lavapipe.lean()])
+    home = paths.cache("base", "vulkan-applied")
+    base.compile_tree(recipe, {name: (mine / name).read_text() for name in applied["files"]}, home)
+    assert not list(home.glob("build/bin/*tuner*"))
+    assert hits(program, home / "build/bin", tiny) == {one["kernel"] for one in first["accepted"]}
+
+    assert cli("apply", "--llama-cpp", mine, "--revert").returncode == 0
+    assert trees.snapshot(mine) == before
+
+
+def test_a_trace_has_the_steps_and_the_pipelines_statistics(first, program, tiny, cli):
+    env = on(first["binaries"]) | {"CARD_STATISTICS": "1"}
+    traced = cli.json("trace", "--backend", "vulkan", "--", program, tiny, BATCH, 1, 1, 1, env=env)
+    assert traced["dispatches"] > 200 and traced["dropped"] == 0
+    found = cli.json("analyze", traced["trace"])
+    assert {name: phase["tokens"] for name, phase in found["phases"].items()} == {"prompt": BATCH, "generation": 3}
+    assert {(kernel["registers"], kernel["scratch_bytes"]) for kernel in found["kernels"]} == {(96, 12)}
+
+
+def test_the_self_test_passes_a_right_kernel_and_rejects_a_wrong_one():
+    result = steps.run({"ok": True, "checks": []}, lavapipe.options(), Path("report.json"))
+    assert result["ok"] and [result["self_test"][name]["outcome"] for name in ("right", "wrong")] == ["ok", "wrong"]
+
+
+@pytest.fixture
+def changed(tree, tmp_path):
+    def with_edit(name, old, new):
+        trees.copy_for_apply(tree, root := tmp_path / str(len(list(tmp_path.iterdir()))), BACKENDS)
+        trees.edit(root / name, old, new)
+        return Tree(root)
+
+    return with_edit
+
+
+def test_a_tree_whose_vulkan_backend_has_moved_on_is_still_hooked_for_the_others(changed):
+    moved = changed(DISPATCH, b"ggml_vk_guess_split_k(", b"ggml_vk_pick_split_k(")
+    assert DISPATCH not in hooks.hooked_files(moved, ["cuda"])
+    with pytest.raises(InputError, match=r"cannot be hooked.*ggml_vk_guess_split_k"):
+        hooks.hooked_files(moved, ["vulkan"])
+
+
+def test_a_change_to_a_shader_stales_the_solvers_that_run_it(tree, changed):
+    def codes(source):
+        code = OwnCode(source, VULKAN)
+        return {name: code.of(Matmul("q4_K", 64, 256).at(4), name) for name in ("matvec", "tiles", "coopmat")}
+
+    shader, before = "ggml/src/ggml-vulkan/vulkan-shaders/mul_mmq_funcs.glsl", codes(tree)
+    assert codes(changed(shader, b"void block_b_to_shmem", b"/* a remark */ void block_b_to_shmem")) == before
+    after = codes(changed(shader, b"void block_b_to_shmem", b"precise void block_b_to_shmem"))
+    assert [name for name in before if before[name] != after[name]] == ["tiles"]
