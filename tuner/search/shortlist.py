@@ -38,7 +38,8 @@ class Shortlist:
             for choice, share in self._legal(record, grids):
                 own = scores.setdefault(choice, {})
                 own[at] = max(own.get(at, 0), share)
-        chosen, open_shares = [], [weight for _, weight in neighbours]
+        chosen: list[Choice] = []
+        open_shares = [weight for _, weight in neighbours]
         while scores and len(chosen) < count:
             best = max(scores, key=lambda choice: sum(open_shares[at] * s**2 for at, s in scores[choice].items()))
             for at, share in scores.pop(best).items():
