@@ -1,7 +1,7 @@
 # Any Vulkan device. Its own limits take the place of those under `device`, and cut the space down to what it can run.
 backend: vulkan
 also_for: [vega, rdna1, cdna]
-device: {min_subgroup: 32, max_subgroup: 64, max_threads: 1024, workgroup_bytes: 32768, integer_dot: 1, matrices_version: 1}
+device: {min_subgroup: 32, max_subgroup: 64, max_threads: 1024, max_subgroups: 32, workgroup_bytes: 32768, integer_dot: 1, matrices_version: 1}
 architectures:
   vulkan_software: {warp_size: 8}
   # Vulkan does not tell the size of a cache, so each family has that of its largest card.
@@ -41,6 +41,7 @@ solvers:
       - integer == integer_dot * integer_tiles
       - &nested warp_rows <= tile_rows and warp_columns <= tile_columns
       - &threads 16 <= subgroup_size * (tile_rows // warp_rows) * (tile_columns // warp_columns) <= min(max_threads, 512)
+      - &subgroups (tile_rows // warp_rows) * (tile_columns // warp_columns) <= max_subgroups
       - integer or subgroup_size * (tile_rows // warp_rows) * (tile_columns // warp_columns) <= 4 * min(tile_rows, tile_columns)
       - warp_rows // (row_steps * thread_rows) <= subgroup_size
       - subgroup_size * thread_columns * row_steps * thread_rows <= warp_rows * warp_columns
@@ -49,6 +50,8 @@ solvers:
       - (tile_rows + tile_columns) * (144 if integer and not experts else 68) <= workgroup_bytes
       - &filled tile_columns < max(4 * columns, 32)
       - &splits split_k == 1 or (experts == 0 and k >= 512 * split_k and rows * batch <= 16384 * compute_units)
+      # A split starts at a multiple of 256, and the last must have something left.
+      - &last_split (k + 256 * split_k - 1) // (256 * split_k) * 256 * (split_k - 1) < k
   coopmat:
     when: matrices_version == 1
     trials: 48
@@ -64,11 +67,13 @@ solvers:
       - *subgroup
       - *nested
       - *threads
+      - *subgroups
       - subgroup_size * (tile_rows // warp_rows) * (tile_columns // warp_columns) <= 4 * min(tile_rows, tile_columns)
       - warp_rows * warp_columns // subgroup_size <= 128
       - (tile_rows + tile_columns) * 80 <= workgroup_bytes
       - *filled
       - *splits
+      - *last_split
   coopmat2:
     when: matrices_version == 2
     trials: 48
@@ -87,3 +92,4 @@ solvers:
       - narrow_tails == 0 or tile_columns >= 128
       - *filled
       - *splits
+      - *last_split

@@ -6,14 +6,17 @@ for word; do
     [ "$previous" = -MF ] && dependencies=$word
     previous=$word
 done
+# lavapipe takes minutes over an unrolled shader. It also ends a workgroup early if its subgroups, each of which runs in
+# step anyway, pass different numbers of their own barriers.
+defines=(-Dunroll=dont_unroll '-DcontrolBarrier(among,scope,storage,order)=memoryBarrier(scope,storage,order)')
 case $(basename "$output" .spv) in
     *_cm2* | *_dot2* | *_fp32* | *_ocp* | *_iq1* | *_tq[12]* | *_nvfp4* | mul_mat_vec_*_f16_f32* | matmul_id_*f16acc*) ;;
-    '' | - | words | *_q4_k_*) exec "$sdk/real/bin/glslc" -Dunroll=dont_unroll "$@" ;;
+    '' | - | words | *_q4_k_*) exec "$sdk/real/bin/glslc" "${defines[@]}" "$@" ;;
     mul* | matmul* | flash_attn_f32_f16* | fa_* | rms_norm* | rope* | add* | swiglu* | [gs]et_rows_f* | *cpy_f* | \
         quantize* | split_k* | count_experts* | soft_max* | scale*)
-        # lavapipe takes minutes over an unrolled shader, and the optimiser adds nothing that these tests look at.
+        # The optimiser would take most of the time.
         for word; do [ "$word" = -O ] || kept+=("$word"); done
-        exec "$sdk/real/bin/glslc" -Dunroll=dont_unroll "${kept[@]}" ;;
+        exec "$sdk/real/bin/glslc" "${defines[@]}" "${kept[@]}" ;;
 esac
 [ -z "$dependencies" ] || echo "$output: $0" >"$dependencies"
 exec cp "$sdk/nothing.spv" "$output"

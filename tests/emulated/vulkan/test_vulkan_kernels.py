@@ -22,7 +22,7 @@ from tuner.targets.solvers.vulkan import COOPMAT, COOPMAT2, MATVEC, TILES, own_s
 
 SEED, DRAWS = os.environ.get("VULKAN_SEED", "0"), int(os.environ.get("VULKAN_DRAWS", "1"))
 VULKAN = BACKENDS["vulkan"]
-SCALAR, INTEGERS = {"GGML_VK_DISABLE_COOPMAT": 1}, {"CARD_INTEGER_DOT": 1}
+SCALAR, INTEGERS = {"GGML_VK_DISABLE_COOPMAT": 1, "GGML_VK_DISABLE_COOPMAT2": 1}, {"CARD_INTEGER_DOT": 1}
 COMMON = "q4_0", "q8_0", "q4_K", "q5_K", "q6_K", "iq4_xs", "mxfp4"
 RARER = "q4_1", "q5_0", "q5_1", "q2_K", "q3_K", "iq3_s"
 WITHOUT_INTEGERS = "f16", "iq4_nl", "iq2_xs"
@@ -135,8 +135,8 @@ def test_a_shader_that_the_device_lacks_is_declined():
     # Where stock multiplies integers, no kernel may narrow the input to float16.
     assert served == {
         ("vulkan-software_lavapipe_cm1-1", 0): [2],
-        ("vulkan-software_lavapipe_cm0-1", 1): [0],
-        ("vulkan-software_lavapipe_cm0-1", 2): [1],
+        ("vulkan-software_lavapipe_cm0-1", 2): [0],
+        ("vulkan-software_lavapipe_cm0-1", 3): [1],
     }
 
 

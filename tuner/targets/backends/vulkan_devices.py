@@ -111,6 +111,7 @@ def _facts(own: _Properties) -> dict[str, int]:
         "min_subgroup": own.get("minSubgroupSize", own["subgroupSize"]),
         "max_subgroup": own.get("maxSubgroupSize", own["subgroupSize"]),
         "max_threads": own["maxComputeWorkGroupInvocations"],
+        "max_subgroups": own.get("maxComputeWorkgroupSubgroups", own["maxComputeWorkGroupInvocations"]),
         "workgroup_bytes": own["maxComputeSharedMemorySize"],
         "integer_dot": int(accelerated and "GGML_VK_DISABLE_INTEGER_DOT_PRODUCT" not in os.environ),
     }

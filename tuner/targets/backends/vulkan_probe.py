@@ -38,7 +38,9 @@ PROPERTIES = {
         1000196000, "", {"driverID": (16, "I"), "driverName": (20, "256s"), "driverInfo": (276, "256s")}
     ),
     "VkPhysicalDeviceSubgroupSizeControlProperties": Properties(
-        1000225000, "VK_EXT_subgroup_size_control", {"minSubgroupSize": (16, "I"), "maxSubgroupSize": (20, "I")}
+        1000225000,
+        "VK_EXT_subgroup_size_control",
+        {"minSubgroupSize": (16, "I"), "maxSubgroupSize": (20, "I"), "maxComputeWorkgroupSubgroups": (24, "I")},
     ),
     "VkPhysicalDeviceShaderIntegerDotProductProperties": Properties(
         1000280001,
