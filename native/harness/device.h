@@ -72,8 +72,7 @@ public:
         if (is_host()) {
             return seconds_for([&] { enqueue(graph); });
         }
-        // A direct run, the capture, and a replay that keeps the device busy while the timed one is enqueued.
-        for (int pass = 0; pass < 3; ++pass) {
+        for (int pass = 0; pass < ggml_tuner_stopwatch()->passes_ahead; ++pass) {
             enqueue(graph);
         }
         ggml_tuner_stopwatch()->start(backend->context);

@@ -33,6 +33,7 @@ struct tuner_choice {
 struct tuner_stopwatch {
     void (*start)(void * backend_context);
     double (*stop)(void * backend_context);  // waits, and gives seconds
+    int passes_ahead;                        // untimed ones, the last of which keeps the device busy meanwhile
 };
 
 // False while there is nothing to look up or count, so that an empty table costs one call.

@@ -35,6 +35,10 @@ VARIED = (
 )
 
 
+def other_radeons(*values):
+    return [pytest.param(value, marks=pytest.mark.other_radeons) for value in values]
+
+
 def builder(tree, arch):
     warp_size = space.select(arch)[0].architectures[arch].warp_size
     return Builder(tree, BACKENDS["hip"], doubles.real_toolchain(arch).kernels, warp_size)
@@ -52,7 +56,7 @@ def assert_occupancy_is_the_compilers(built, arch):
     assert ours == {kernel.name: result.resources.waves_per_simd for kernel, result in built.items()}
 
 
-@pytest.mark.parametrize("arch", ["gfx1010", "gfx1031", "gfx1100", "gfx1151", "gfx1201", "gfx942"])
+@pytest.mark.parametrize("arch", ["gfx1201", *other_radeons("gfx1010", "gfx1031", "gfx1100", "gfx1151", "gfx942")])
 def test_the_family_compiles_and_our_occupancy_is_the_compilers(tree, arch):
     problems = GATED, Matmul("q6_K", 4096, 4096)
     built = builder(tree, arch).build([MMVQ.kernel(p, config) for p in problems for config in configs(arch)])
@@ -60,7 +64,7 @@ def test_the_family_compiles_and_our_occupancy_is_the_compilers(tree, arch):
     assert len({result.resources.waves_per_simd for result in built.values()}) > 1
 
 
-@pytest.mark.parametrize("arch", ["gfx1031", "gfx1100", "gfx1201", "gfx942"])
+@pytest.mark.parametrize("arch", ["gfx1201", *other_radeons("gfx1031", "gfx1100", "gfx942")])
 def test_the_solvers_for_batches_and_experts_compile(tree, arch):
     found, prompt = space.select(arch)[0], Matmul("q4_K", 4096, 4096).at(512)
     upstream = found.solvers["mmq"].first[0]

@@ -145,6 +145,7 @@ const tuner_stopwatch stopwatch = {
 #endif
         return milliseconds / 1e3;
     },
+    3,  // a direct run, the capture of the graph, and a replay
 };
 
 [[maybe_unused]] const bool stopwatch_offered = ggml_tuner_offer_stopwatch(&stopwatch);

@@ -89,6 +89,6 @@ private:
     static inline vk::QueryPool pool;
 };
 
-static const tuner_stopwatch stopwatch = { timestamps::start, timestamps::stop };
+static const tuner_stopwatch stopwatch = { timestamps::start, timestamps::stop, 1 };
 
 }  // namespace tuner

@@ -85,7 +85,7 @@ def test_random_legal_configs_are_right_and_valid(solver, types, kinds, wanted, 
 def test_what_is_wrong_is_rejected_and_what_passes_a_limit_never_reaches_the_driver(tmp_path, monkeypatch):
     solver = MatmulSolver("unsound", lavapipe.FOLDER / "unsound.h", PLAIN_TEMPLATE, {"plan": range(8)})
     monkeypatch.setattr(VULKAN, "solvers", (*VULKAN.solvers, solver))
-    problem = Matmul("q4_K", 67, 1024).at(16)
+    problem = Matmul("q4_K", 67, 1024).at(32)
     with lavapipe.session(**SCALAR, **lavapipe.validating(log := tmp_path / "validation.log")) as session:
         found = [verdict(session, problem, solver.kernel(problem, (("plan", plan),))).outcome for plan in range(8)]
     assert found == [Outcome.OK, Outcome.WRONG, *6 * [Outcome.PRUNED]]

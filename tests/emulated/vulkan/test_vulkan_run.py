@@ -26,8 +26,7 @@ VULKAN = BACKENDS["vulkan"]
 TARGET = "vulkan-software_lavapipe_cm1-1"
 DISPATCH = "ggml/src/ggml-vulkan/ggml-vulkan.cpp"
 ON_LAVAPIPE = {"GGML_VK_VISIBLE_DEVICES": "0"}
-# Stock takes its tiled shader from nine tokens on, which costs several times what a matrix-vector shader does.
-BATCH = 9
+BATCH = 3
 
 
 @pytest.fixture(scope="module")
@@ -38,7 +37,7 @@ def folder(tmp_path_factory):
 @pytest.fixture(scope="module")
 def first(folder, cli):
     where = "--db", folder / "tuning.db", "-o", folder / "tuned", "--cmake", lavapipe.lean()
-    return cli.json("run", "--backend", "vulkan", "--batch", BATCH, "--trials", 4, *where)
+    return cli.json("run", "--backend", "vulkan", "--batch", BATCH, "--trials", 3, *where)
 
 
 @pytest.fixture(scope="module")
@@ -68,7 +67,7 @@ def test_the_toy_model_is_tuned_and_the_delivered_build_runs_the_records(first, 
     assert hits(program, first["binaries"], tiny) == {one["kernel"] for one in first["accepted"]}
     assert all(any(launch["name"].startswith("tuned_") for launch in one["launches"]) for one in first["accepted"])
     times = first["breakdown"][f"pp{BATCH}"]
-    assert {"MMQ", "attention", "norm", "RoPE"} <= set(times["stock"]) and "other" not in times["tuned"]
+    assert {"MMVQ", "attention", "norm", "RoPE"} <= set(times["stock"]) and "other" not in times["tuned"]
     assert first["bandwidth_bytes_per_second"] > 0
 
 

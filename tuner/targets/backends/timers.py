@@ -52,8 +52,8 @@ class Timestamps:
     loading_seconds = 120
 
     def calls_per_pass(self, cold_calls: int, call_bytes: int, call_operations: int) -> int:
-        wanted = min(8, (1 << 30) / call_bytes, 2e11 / call_operations)
-        return cold_calls * math.ceil(wanted / cold_calls)
+        """No launch is timed, so one turn through the copies will do."""
+        return cold_calls
 
     def bandwidth_bytes(self, cache_bytes: int) -> int:
         """One dispatch reads it all, and a device need not address more than 128 MiB."""
