@@ -7,7 +7,6 @@ from tuner import database
 from tuner.core.ops.matmul.problem import Matmul
 from tuner.core.records import Measurement, Outcome, Trial
 from tuner.core.target import Target
-from tuner.database import shipped
 from tuner.database.target_store import TargetStore
 from tuner.llamacpp.model import estimate, resolve
 from tuner.search.shortlist import Shortlist
@@ -44,6 +43,12 @@ def test_winners_are_ordered_by_gate_batch_rows_and_k(nothing_shipped, store):
     assert suggested(store) == [1, 2, 3, 4, 5]
 
 
+def test_a_weight_type_without_records_learns_from_the_others(nothing_shipped, store):
+    won(store, Matmul("q6_K", 4096, 4096), 16)
+    won(store, Matmul("q4_K", 768, 2048, "mul_mat_id", 1, 1, 128, 8), 3)
+    assert suggested(store) == [16]
+
+
 def test_a_card_of_the_same_architecture_counts_more_than_another(nothing_shipped, store):
     won(store, PROBLEM, 1, Target("cuda", "sm_89", 132))
     won(store, PROBLEM, 2, Target("cuda", "sm_90", 114))
@@ -68,8 +73,7 @@ def test_a_winner_that_is_not_legal_here_is_moved_as_little_as_will_do(nothing_s
 
 def test_the_shipped_records_suggest_legal_configs_for_a_model_that_has_none(store, tree):
     hopper, model = spaces.installed()["hopper"], resolve.resolve("synth:qwen3.5-9b-q4_k_m")
-    known = {record.problem.kind for record in shipped.records().values() if record.tuned}
-    problems = [p for size in (1, 4, 512) for p in estimate.problems(model, tree, size, True)[0] if p.kind in known]
+    problems = [p for size in (1, 4, 512) for p in estimate.problems(model, tree, size, True)[0]]
     unseen = [problem for problem in problems if not store.record(problem) and problem.rows > 512]
     assert len(unseen) > 10
     for problem in unseen:

@@ -159,7 +159,7 @@ class Problem(ABC):
 
     @property
     def kind(self) -> str:
-        """Only problems of one kind can share a config."""
+        """Problems of one kind run the same code for their weights."""
         return f"{self.op}-{self.type}"
 
     def __lt__(self, other: "Problem") -> bool:

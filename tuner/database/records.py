@@ -3,6 +3,7 @@
 import dataclasses
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from fnmatch import fnmatchcase
 
 from tuner.core.problem import Problem
 from tuner.core.records import Record, Replay, Withdrawal
@@ -63,9 +64,11 @@ class RecordTable:
         return None
 
     def of_kind(self, backend: str, kind: str) -> list[Record]:
-        """On any target of the backend."""
-        own = self._own("target GLOB ? AND kind = ?", f"{backend}-*", kind)
-        system = (r for r in self._shipped.values() if (r.target.backend, r.problem.kind) == (backend, kind))
+        """On any target of the backend. The kind may be a pattern."""
+        own = self._own("target GLOB ? AND kind GLOB ?", f"{backend}-*", kind)
+        system = (
+            r for r in self._shipped.values() if r.target.backend == backend and fnmatchcase(r.problem.kind, kind)
+        )
         return self._served([*system, *own])
 
     def all(self, target: Target | None = None, system: bool = True) -> list[Record]:

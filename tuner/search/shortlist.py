@@ -56,8 +56,12 @@ class Shortlist:
             away = _OTHER_ARCHITECTURE if there.arch != here.arch else _OTHER_SIZE_OF_CARD * (there != here)
             return away + solvers[record.best.solver].distance(problem, record.problem.tuned_at)
 
-        won = (r for r in self.store.database.records.of_kind(here.backend, problem.kind) if r.best.solver in solvers)
-        return [(record, 2 ** -distance(record)) for record in sorted(won, key=distance)[:_NEIGHBOURS]]
+        def won(kind: str) -> list[Record]:
+            return [r for r in self.store.database.records.of_kind(here.backend, kind) if r.best.solver in solvers]
+
+        # Other weight types are a poorer guide than any shape of this one, and a better one than nothing.
+        known = won(problem.kind) or won(f"{problem.op}-*")
+        return [(record, 2 ** -distance(record)) for record in sorted(known, key=distance)[:_NEIGHBOURS]]
 
     def _legal(self, record: Record, grids: Mapping[Solver[Any], Grid]) -> Iterator[tuple[Choice, float]]:
         solvers = {solver.name: solver for solver in grids}
