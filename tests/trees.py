@@ -1,9 +1,11 @@
 """A user's llama.cpp tree, and their own CMake."""
 
+import os
 import shutil
 import subprocess
 import sys
 from pathlib import Path
+from unittest import mock
 
 import cmake
 import ninja
@@ -11,6 +13,7 @@ import stored
 
 from tuner.build import dependencies
 from tuner.llamacpp.source import hooks
+from tuner.support import process
 from tuner.targets.backends.compiler import host_compiler
 from tuner.targets.backends.registry import BACKENDS
 
@@ -59,6 +62,18 @@ def decode(binaries, tree, model, target, switch="on"):
     command = [sys.executable, "-c", script, binaries / "libllama.so", driver, model, target.rpartition("-")[2]]
     env = {"GGML_TUNER_LOG": "1", "GGML_TUNER": switch}
     return subprocess.run(command, env=env, capture_output=True, text=True, check=True).stderr
+
+
+def build_as_the_base(recipe, source, build):
+    """With the base's options and folder names, ccache has all that the base has compiled. Gives the log."""
+    build = Path(build).resolve()
+    if not build.exists():
+        configure(source, build, *recipe.options())
+    log = ""
+    for targets, variables in recipe.steps(build, recipe.environment(build.parent)):
+        with mock.patch.dict(os.environ, variables):
+            log += run_cmake("--build", build, "--parallel", str(process.usable_cores()), "--target", *targets)
+    return log
 
 
 def configure(source, build, *options):

@@ -71,7 +71,7 @@ def test_machines_that_share_a_cache_each_get_a_base_for_their_own_cpu(tree, tmp
         + "set_target_properties(llama PROPERTIES RUNTIME_OUTPUT_DIRECTORY bin)\n",
         "one.cpp": "int main() {\n#ifdef __SSE4_2__\nreturn 42;\n#endif\n}\n",
     }
-    monkeypatch.setattr(base.hooks, "hooked_files", lambda tree: project)
+    monkeypatch.setattr(base.hooks, "hooked_files", lambda tree, backends: project)
     for name, value in {"CXX": compiler, "TUNER_CACHE": tmp_path / "cache", "CCACHE_DIR": tmp_path / "ccache"}.items():
         monkeypatch.setenv(name, str(value))
 
@@ -84,3 +84,22 @@ def test_machines_that_share_a_cache_each_get_a_base_for_their_own_cpu(tree, tmp
 
     assert (newer[1], older[1]) == (42, 0)
     assert again == newer
+
+
+@pytest.mark.skipif(not shutil.which("ccache"), reason="The objects are shared through ccache.")
+def test_a_build_for_this_machine_and_one_for_a_bundle_compile_their_common_files_once(tree, tmp_path, monkeypatch):
+    compiler = tmp_path / "cc"
+    compiler.write_text(f'#!/bin/sh\necho "$@" >>"{tmp_path}/calls"\nexec {shutil.which("cc")} "$@"\n')
+    compiler.chmod(0o755)
+    monkeypatch.setenv("CC", str(compiler))
+    monkeypatch.setenv("CCACHE_DIR", str(tmp_path / "ccache"))
+    native = "if(GGML_NATIVE)\nset_source_files_properties(own.c PROPERTIES COMPILE_OPTIONS -mtune=native)\nendif()\n"
+    project = ONE_FILE["CMakeLists.txt"].replace("one.c)", "one.c own.c)") + native
+    files = ONE_FILE | {"CMakeLists.txt": project, "own.c": "int own;\n"}
+
+    for portable in False, True:
+        recipe = base.Recipe(tree, BACKENDS["cpu"].toolchain(["cpu"]), portable=portable)
+        base.compile_tree(recipe, files, tmp_path / f"home-{portable}")
+
+    objects = re.findall(r"-o \S+/(o\w+)\.c\.o\b", (tmp_path / "calls").read_text())
+    assert sorted(objects) == ["one", "own", "own"]

@@ -126,7 +126,7 @@ def test_the_weekly_upgrade(cli, tiny, tmp_path):
         return {Path(name).name for name in re.findall(r"Building C(?:XX)? object (\S+)\.o", log)}
 
     def build():
-        return trees.run_cmake("--build", BUILD, "--target", "llama", "--parallel", str(process.usable_cores()))
+        return trees.build_as_the_base(base.Recipe(old, BACKENDS["cpu"].toolchain([])), ROOT, BUILD)
 
     def hits(result):
         log = trees.decode(BUILD / "bin", Tree.at(ROOT), tiny, result["target"])
@@ -146,23 +146,17 @@ def test_the_weekly_upgrade(cli, tiny, tmp_path):
     base.copy_tree(old, {}, ROOT)
     first = run("--trials", 2)
     cli.json("apply", *own)
-    with pytest.MonkeyPatch.context() as patch:
-        # With ccache, the objects that the run has built then serve this build too.
-        recipe = base.Recipe(old, BACKENDS["cpu"].toolchain([]))
-        for name, value in recipe.environment(ROOT.parent.resolve()).items():
-            patch.setenv(name, value)
-        trees.configure(ROOT, BUILD, *recipe.options())
-        whole = compiled(build())
-        assert hits(first) == accepted(first) != set()
+    whole = compiled(build())
+    assert hits(first) == accepted(first) != set()
 
-        stale, second, _ = upgrade(new)
-        assert (stale.returncode, "other kernel sources" in stale.stderr) == (1, True)
-        assert second["trials"]["ok"] == len(first["accepted"])
-        assert hits(second) == accepted(second) == accepted(first)
+    stale, second, _ = upgrade(new)
+    assert (stale.returncode, "other kernel sources" in stale.stderr) == (1, True)
+    assert second["trials"]["ok"] == len(first["accepted"])
+    assert hits(second) == accepted(second) == accepted(first)
 
-        # A pull that brings nothing for the kernels: no trial, and only the hooked files are compiled again.
-        stale, third, again = upgrade(new)
-        assert (stale.returncode, third["trials"]["ok"], hits(third)) == (0, 0, accepted(first))
-        assert again <= {"ggml-cpu.c", "llama.cpp", "tuner-table.cpp"} < whole
+    # A pull that brings nothing for the kernels: no trial, and only the hooked files are compiled again.
+    stale, third, again = upgrade(new)
+    assert (stale.returncode, third["trials"]["ok"], hits(third)) == (0, 0, accepted(first))
+    assert again <= {"ggml-cpu.c", "llama.cpp", "tuner-table.cpp"} < whole
     [home] = (tmp_path / "cache" / "base").iterdir()
     assert compiled((home / "build.log").read_text()) == set()

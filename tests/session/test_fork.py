@@ -153,10 +153,6 @@ def test_it_is_tuned_verified_shared_and_applied(cli, forked, model, tmp_path, m
     base.copy_tree(forked, {}, tmp_path / "src")
     applied = cli.json("apply", "--db", "theirs.db", "--llama-cpp", "src", "--target", "cpu", "--verified-only")
     assert (len(applied["applied"]), applied["skipped"], applied["warnings"]) == (len(SHAPES), [], [])
-    # With the base's options and folder names, ccache has all but the table.
     recipe = base.Recipe(forked, BACKENDS["cpu"].toolchain(["cpu"]), (), [fork.QUICK_BUILD])
-    for name, value in recipe.environment(tmp_path).items():
-        monkeypatch.setenv(name, value)
-    trees.configure("src", "build", *recipe.options())
-    trees.run_cmake("--build", "build", "--target", "llama")
+    trees.build_as_the_base(recipe, "src", "build")
     assert hits(tmp_path / "build/bin") == accepted

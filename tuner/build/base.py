@@ -1,12 +1,13 @@
 """The base: a hooked llama.cpp with an empty table, built once and then kept up to date."""
 
 import filecmp
+import json
 import os
 import re
 import shutil
 import sys
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -33,6 +34,7 @@ _SDK = (
 )
 # Without GGML_NATIVE, llama.cpp may leave these off, which costs the layers on the CPU most of their speed.
 X86_FEATURES = ("AVX", "AVX2", "FMA", "F16C")
+_OBJECTS_PER_COMMAND = 100
 
 
 @dataclass(frozen=True)
@@ -83,9 +85,26 @@ class Recipe:
         return "portable" if self.portable else paths.digest(self.toolchain.host.native_macros())
 
     def environment(self, home: Path) -> dict[str, str]:
-        """With it, ccache, which llama.cpp uses if it is installed, shares objects between builds for one CPU."""
-        ccache = {"CCACHE_BASEDIR": str(home), "CCACHE_NOHASHDIR": "1", "CCACHE_NAMESPACE": f"tuner-{self.cpu}"}
+        """With it, ccache, which llama.cpp uses if it is installed, shares objects between builds."""
+        ccache = {"CCACHE_BASEDIR": str(home), "CCACHE_NOHASHDIR": "1", "CCACHE_NAMESPACE": "tuner"}
         return {**self.toolchain.kernels.env, **ccache}
+
+    def steps(self, folder: Path, env: Mapping[str, str]) -> Iterator[tuple[list[str], dict[str, str]]]:
+        """The targets to build in turn in a configured folder, each with its environment.
+
+        ccache cannot tell what `-march=native` stands for, so those objects go first, into this CPU's own part of it.
+        All others are the same for `prepare`, for `run` and for another machine.
+        """
+        targets = ["llama", *self.tools]
+        if _compiler_caches(folder):
+            # An edited CMakeLists.txt may change the commands.
+            yield ["build.ninja"], dict(env)
+            commands = process.run([_ninja(), "-C", folder, "-t", "compdb-targets", *targets], env)
+            _require(commands, "build", folder.parent)
+            native = [step["output"] for step in json.loads(commands.output) if "=native" in step["command"]]
+            for at in range(0, len(native), _OBJECTS_PER_COMMAND):
+                yield native[at : at + _OBJECTS_PER_COMMAND], {**env, "CCACHE_NAMESPACE": f"tuner-{self.cpu}"}
+        yield targets, dict(env)
 
 
 def tools_to_build(asked: Sequence[str] | None, backend: Backend) -> Sequence[str]:
@@ -132,7 +151,7 @@ def compile_tree(recipe: Recipe, changed: Mapping[str, str], home: Path) -> None
     # llama.cpp globs its sources, so a new file is only seen by configuring again.
     if new_files or forget or not configured.exists():
         configured.unlink(missing_ok=True)
-        generator = ["-G", "Ninja", f"-DCMAKE_MAKE_PROGRAM={shutil.which('ninja', path=ninja.BIN_DIR)}"]
+        generator = ["-G", "Ninja", f"-DCMAKE_MAKE_PROGRAM={_ninja()}"]
         imports = [f"-DCMAKE_ARCHIVE_OUTPUT_DIRECTORY={folder / 'lib'}"] if sys.platform == "win32" else []
         command = [str(program), "-S", str(home / "src"), "-B", str(folder), *generator, *imports, *forget]
         _require(process.run([*command, *recipe.options()], env), "configure", home)
@@ -141,16 +160,18 @@ def compile_tree(recipe: Recipe, changed: Mapping[str, str], home: Path) -> None
     # llama.cpp calls its compiler cache by name, which cron's PATH may lack. To go without would compile all again.
     cache_folders = [str(found.parent) for found in _compiler_caches(folder).values()]
     env["PATH"] = os.pathsep.join([*os.get_exec_path(), *cache_folders])
-    targets = ["--target", "llama", *recipe.tools, "--parallel", str(process.usable_cores())]
-    building = [str(program), "--build", str(folder), *targets]
-    effort = Effort(process.run([*building, "--", "-n"], env).output.splitlines())
+    building = [_ninja(), "-C", str(folder), "-j", str(process.usable_cores())]
+    effort = Effort(process.run([*building, "-n", "llama", *recipe.tools], env).output.splitlines())
     with progress.task("Building llama.cpp") as update:
 
         def on_line(line: str) -> None:
             if (done := effort.after(line)) is not None:
                 update(done)
 
-        _require(process.follow(building, env, on_line), "build", home)
+        log = ""
+        for targets, variables in recipe.steps(folder, env):
+            done = process.follow([*building, *targets], variables, on_line)
+            _require(replace(done, output=(log := log + done.output)), "build", home)
     add_libraries(recipe.toolchain.beside_programs, folder / "bin")
 
 
@@ -159,6 +180,10 @@ def add_libraries(libraries: Sequence[Path], binaries: Path) -> None:
     for library in libraries:
         if not (copy := binaries / library.name).exists() or not filecmp.cmp(library, copy):
             shutil.copy2(library, copy)
+
+
+def _ninja() -> str:
+    return str(shutil.which("ninja", path=ninja.BIN_DIR))
 
 
 def _compiler_caches(folder: Path) -> dict[str, Path]:
