@@ -96,6 +96,9 @@ def start():
     subprocess.run(["wine", "wineboot"], env=environment(), check=True, **quiet)
     _install_compilers()
     _install_python()
+    # So would its desktop, which starts with the first program that has a use for it. This one ends with the server.
+    holder = "import ctypes, time; ctypes.windll.user32.GetDesktopWindow(); time.sleep(86400)"
+    subprocess.Popen(["wine", PYTHON / "python.exe", "-c", holder], env=environment(), **quiet)
     _install_tuner()
 
 
