@@ -36,6 +36,6 @@ def _literal(text: str) -> str:
 def ours() -> Shell:
     """The one that this process was started from."""
     shells = {"cmd.exe": cmd, "powershell.exe": powershell, "pwsh.exe": powershell}
-    with suppress(psutil.Error):
+    with suppress(psutil.Error, OSError):
         return next(filter(None, (shells.get(parent.name().lower()) for parent in psutil.Process().parents())), cmd)
     return cmd
