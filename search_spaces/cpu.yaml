@@ -20,3 +20,21 @@ solvers:
       - {mapping: 2, chunk_rows: 64, tile_columns: 1, tile_k: 0, prefetch_rows: 2, private_input: 0}
       - {mapping: 0, chunk_rows: 16, tile_columns: 1, tile_k: 0, prefetch_rows: 4, private_input: 1}
       - {mapping: 2, chunk_rows: 16, tile_columns: 16, tile_k: 0, prefetch_rows: 0, private_input: 0}
+  repacked:
+    trials: 24
+    parameters:
+      mapping: [0, 1, 2]
+      chunk_rows: [16, 32, 64, 256, 1024]
+      tile_columns: [1, 4, 16, 32, 64]
+      prefetch_rows: [0, 1, 4, 16]
+      thread_quarters: [2, 3, 4]
+    constraints:
+      - (tile_columns == 1) == (batch < 4)
+      - chunk_rows == 16 or chunk_rows < 2 * rows
+      - thread_quarters == 4 or (compute_units >= 4 and batch < 4)
+    first:
+      - {mapping: 0, chunk_rows: 256, tile_columns: 1, prefetch_rows: 0, thread_quarters: 4}
+      - {mapping: 2, chunk_rows: 64, tile_columns: 1, prefetch_rows: 1, thread_quarters: 4}
+      - {mapping: 0, chunk_rows: 16, tile_columns: 1, prefetch_rows: 16, thread_quarters: 4}
+      - {mapping: 2, chunk_rows: 256, tile_columns: 32, prefetch_rows: 0, thread_quarters: 4}
+      - {mapping: 0, chunk_rows: 32, tile_columns: 64, prefetch_rows: 0, thread_quarters: 4}

@@ -1,5 +1,6 @@
 """Problems of every registered op, as the stand-in models dispatch them."""
 
+import dataclasses
 from functools import cache
 
 from tuner.llamacpp.model import estimate, resolve
@@ -27,6 +28,8 @@ def _expected(tree):
 
 
 def problems(tree, wanted):
-    found = list(filter(wanted, _expected(tree)))
+    # No estimate knows what the CPU repacks.
+    repacked = (dataclasses.replace(one, operands=(*one.operands, "repacked")) for one in _expected(tree))
+    found = list(filter(wanted, _expected(tree))) or list(filter(wanted, repacked))
     assert found, "Add a stand-in that dispatches such a problem to MODELS."
     return found

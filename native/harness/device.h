@@ -53,6 +53,20 @@ public:
 
     bool is_host() const { return ggml_backend_dev_type(handle) == GGML_BACKEND_DEVICE_TYPE_CPU; }
 
+    ggml_backend_buffer_type_t plain_memory() const { return ggml_backend_get_default_buffer_type(backend.get()); }
+
+    // What is written to it gets the layout that the CPU's kernels like best.
+    ggml_backend_buffer_type_t repacking_memory() const {
+        const auto extras = reinterpret_cast<ggml_backend_dev_get_extra_bufts_t>(
+            ggml_backend_reg_get_proc_address(ggml_backend_dev_backend_reg(handle), "ggml_backend_dev_get_extra_bufts"));
+        for (ggml_backend_buffer_type_t * kind = extras ? extras(handle) : nullptr; kind && *kind; ++kind) {
+            if (std::string(ggml_backend_buft_name(*kind)) == "CPU_REPACK") {
+                return *kind;
+            }
+        }
+        throw std::invalid_argument("this llama.cpp build repacks no weights");
+    }
+
     size_t free_bytes() const {
         size_t free = 0, total = 0;
         ggml_backend_dev_memory(handle, &free, &total);
@@ -89,9 +103,10 @@ public:
 // Without bands the buffer is exactly the tensor's size, which is what a memory checker needs.
 class guarded {
 public:
-    guarded(const device & owner, ggml_tensor * tensor, size_t band) : tensor(tensor), band(band), context(new_context(1)) {
-        const ggml_backend_buffer_type_t kind = ggml_backend_get_default_buffer_type(owner.backend.get());
-        size                                  = ggml_backend_buft_get_alloc_size(kind, tensor);
+    guarded(const device & owner, ggml_tensor * tensor, size_t band) : guarded(owner.plain_memory(), tensor, band) {}
+
+    guarded(ggml_backend_buffer_type_t kind, ggml_tensor * tensor, size_t band) :
+        tensor(tensor), band(band), size(ggml_backend_buft_get_alloc_size(kind, tensor)), context(new_context(1)) {
         buffer.reset(ggml_backend_buft_alloc_buffer(kind, size + 2 * band));
         if (!buffer) {
             throw out_of_memory("the device is out of memory");
@@ -109,8 +124,8 @@ public:
     bool intact() const {
         std::vector<unsigned char> bands(2 * band);
         if (band > 0) {
-            ggml_backend_tensor_get(whole, bands.data(), 0, band);
-            ggml_backend_tensor_get(whole, bands.data() + band, band + size, band);
+            read(bands.data(), 0);
+            read(bands.data() + band, band + size);
         }
         return std::all_of(bands.begin(), bands.end(), [](unsigned char byte) { return byte == 0xff; });
     }
@@ -118,6 +133,15 @@ public:
     ggml_tensor * tensor;
 
 private:
+    // Repacking memory is the host's, but has no routine that reads it.
+    void read(unsigned char * to, size_t offset) const {
+        if (buffer->iface.get_tensor) {
+            ggml_backend_tensor_get(whole, to, offset, band);
+        } else {
+            std::copy_n(static_cast<const unsigned char *>(whole->data) + offset, band, to);
+        }
+    }
+
     size_t                  band;
     size_t                  size;
     ggml_context_ptr        context;

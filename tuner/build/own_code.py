@@ -99,7 +99,9 @@ class OwnCode:
         """Ours by their names, and upstream's by their paths."""
         sources = dependencies.of(self.tree, self.backend, self.backend.solvers)
         ours = {path.name: path.read_text("utf-8") for path in sources.ours}
-        return ours | {name: self.tree.read(name) for name in sources.upstream if name not in self._unsliced}
+        # A header of one solver's unsliced files may be another's too.
+        sliced = (name for name in sources.upstream if name not in self._unsliced or name.endswith(".h"))
+        return ours | {name: self.tree.read(name) for name in sliced}
 
     @cached_property
     def _files(self) -> dict[str, _File]:

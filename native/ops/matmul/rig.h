@@ -3,6 +3,7 @@
 
 #include "device.h"
 #include "tuner-describe.h"
+#include "tuner-repacked-call.h"
 
 #include <cstring>
 #include <deque>
@@ -20,21 +21,25 @@ public:
             glu = std::strcmp(p.glu, ggml_glu_op_name(ggml_glu_op(op))) == 0 ? ggml_glu_op(op) : glu;
         }
         const bool gated = p.operands & TUNER_GATE, shared = p.operands & TUNER_SHARED_EXPERT;
-        const auto add = [&](const char * name, bool present, int experts) {
+        const auto memory = p.operands & TUNER_REPACKED ? owner.repacking_memory() : owner.plain_memory();
+        const auto add    = [&](const char * name, bool present, int experts) {
             for (int copy = 0; present && copy < copies; ++copy) {
                 ggml_tensor * matrix = ggml_new_tensor_3d(weights_context.get(), type_named(p.type), p.k, p.rows, experts);
                 rotation[name].push_back(ggml_set_name(matrix, name));
             }
             if (present) {
-                matrices.try_emplace(name, owner, rotation[name][0], band);
+                matrices.try_emplace(name, memory, rotation[name][0], band);
             }
         };
         add("weights", true, std::max(p.experts, 1));
         add("gate", gated, std::max(p.experts, 1));
         add("shared_weights", shared, 1);
         add("shared_gate", shared, 1);
+        if (p.operands & TUNER_REPACKED && !rotation["weights"][0]->extra) {
+            throw std::invalid_argument("llama.cpp does not repack these weights on this CPU");
+        }
         if (copies > 1) {
-            spares = allocate(weights_context.get());
+            spares = allocate(weights_context.get(), memory);
             ggml_backend_buffer_set_usage(spares.get(), GGML_BACKEND_BUFFER_USAGE_WEIGHTS);
         }
     }
@@ -63,7 +68,7 @@ public:
         for (int call = 0; p.experts && call < calls * graphs; ++call) {
             now->routes.push_back(ggml_dup_tensor(now->ids_context.get(), find("ids")));
         }
-        now->ids_buffer = p.experts ? allocate(now->ids_context.get()) : nullptr;
+        now->ids_buffer = p.experts ? allocate(now->ids_context.get(), owner.plain_memory()) : nullptr;
 
         now->check = new_graph(1);
         for (const auto & [name, output] : append_call(now->check, find("input"), find("ids"), 0)) {
@@ -100,7 +105,11 @@ public:
         }
         ggml_backend_tensor_set(tensor, data, 0, bytes);
         for (size_t copy = 1; matrix && copy < rotation[name].size(); ++copy) {
-            ggml_backend_tensor_copy(tensor, rotation[name][copy]);
+            if (p.operands & TUNER_REPACKED) {
+                std::memcpy(rotation[name][copy]->data, tensor->data, bytes);
+            } else {
+                ggml_backend_tensor_copy(tensor, rotation[name][copy]);
+            }
         }
     }
 
@@ -150,8 +159,8 @@ private:
         std::vector<ggml_cgraph *>     timed;
     };
 
-    ggml_backend_buffer_ptr allocate(ggml_context * context) const {
-        ggml_backend_buffer_ptr buffer(ggml_backend_alloc_ctx_tensors(context, owner.backend.get()));
+    static ggml_backend_buffer_ptr allocate(ggml_context * context, ggml_backend_buffer_type_t memory) {
+        ggml_backend_buffer_ptr buffer(ggml_backend_alloc_ctx_tensors_from_buft(context, memory));
         if (!buffer) {
             throw out_of_memory("the device is out of memory");
         }

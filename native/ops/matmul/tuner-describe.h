@@ -61,7 +61,8 @@ static inline bool tuner_describe(struct tuner_call * call, const struct ggml_te
 }
 
 static inline void tuner_matmul_spell(const void * call, char * text, size_t room) {
-    static const char * const    names[] = { "gate", "bias", "gate_bias", "scale", "gate_scale", "shared_expert", "expert_inputs" };
+    static const char * const    names[] = { "gate",       "bias",          "gate_bias",     "scale",
+                                             "gate_scale", "shared_expert", "expert_inputs", "repacked" };
     const struct tuner_problem * p       = &((const struct tuner_call *) call)->problem;
     char                         operands[96] = "none";
     for (int bit = 0, used = 0; bit < (int) (sizeof(names) / sizeof(*names)); ++bit) {

@@ -1,4 +1,4 @@
-// The CPU backend's hook. Included by ggml-cpu.c, after ggml-cpu-impl.h.
+// The CPU backend's hook. Included by ggml-cpu.c and repack.cpp, after ggml-cpu-impl.h.
 #pragma once
 
 #include "tuner-describe.h"
@@ -27,20 +27,15 @@ static int tuner_cpu_counter_add(void * pool, int value) {
     return ggml_threadpool_chunk_add((struct ggml_threadpool *) pool, value);
 }
 
-// True if a tuned kernel has computed `output`. Every thread of the pool gives the same answer.
-static bool ggml_tuner_cpu_matmul(const struct ggml_compute_params * params, struct ggml_tensor * output) {
+static bool tuner_cpu_describe(struct tuner_call * call, const struct ggml_compute_params * params, struct ggml_tensor * output,
+                               enum ggml_type input_type) {
     const struct ggml_tensor * weights = output->src[0];
     const struct ggml_tensor * ids     = output->op == GGML_OP_MUL_MAT_ID ? output->src[2] : NULL;
-    struct tuner_call          call;
-    if (!ggml_tuner_active() || !tuner_describe(&call, output, weights, output->src[1], ids, output)) {
+    if (!ggml_tuner_active() || !tuner_describe(call, output, weights, output->src[1], ids, output)) {
         return false;
     }
 
-    char target[32];
-    snprintf(target, sizeof(target), "cpu-" TUNER_CPU_ARCH "-%d", params->nth);
-
-    const enum ggml_type input_type = ggml_get_type_traits_cpu(weights->type)->vec_dot_type;
-    struct tuner_cpu *   cpu        = &call.cpu;
+    struct tuner_cpu * cpu  = &call->cpu;
     cpu->thread             = params->ith;
     cpu->threads            = params->nth;
     cpu->pool               = params->threadpool;
@@ -52,16 +47,29 @@ static bool ggml_tuner_cpu_matmul(const struct ggml_compute_params * params, str
     cpu->block_size         = MAX(ggml_blck_size(weights->type), ggml_blck_size(input_type));
     cpu->weight_block_bytes = ggml_row_size(weights->type, cpu->block_size);
     cpu->input_block_bytes  = ggml_row_size(input_type, cpu->block_size);
+    return true;
+}
+
+// True if a tuned kernel has computed `output`. Every thread of the pool gives the same answer.
+static bool tuner_cpu_run(struct tuner_call * call, const struct ggml_compute_params * params, const struct ggml_tensor * output) {
+    char target[32];
+    snprintf(target, sizeof(target), "cpu-" TUNER_CPU_ARCH "-%d", params->nth);
 
     // The graph's plan has reserved room for the quantized input, which is all that a CPU kernel may ask for.
-    const struct tuner_request request = tuner_matmul_request(target, &call);
-    const struct tuner_choice  choice  = ggml_tuner_choose(&request, params->ith == 0 ? weights->name : NULL);
+    const struct tuner_request request = tuner_matmul_request(target, call);
+    const struct tuner_choice  choice  = ggml_tuner_choose(&request, params->ith == 0 ? output->src[0]->name : NULL);
     if (!choice.kernel) {
         return false;
     }
     GGML_ASSERT(choice.workspace_bytes <= params->wsize);
-    call.workspace = choice.lent_workspace ? choice.lent_workspace : params->wdata;
-    const int error = choice.kernel->launch(&call);
+    call->workspace = choice.lent_workspace ? choice.lent_workspace : params->wdata;
+    const int error = choice.kernel->launch(call);
     GGML_ASSERT(error == 0);
     return true;
+}
+
+static inline bool ggml_tuner_cpu_matmul(const struct ggml_compute_params * params, struct ggml_tensor * output) {
+    struct tuner_call call;
+    return tuner_cpu_describe(&call, params, output, ggml_get_type_traits_cpu(output->src[0]->type)->vec_dot_type) &&
+           tuner_cpu_run(&call, params, output);
 }

@@ -7,7 +7,7 @@ from tuner.targets.solvers.solver import KERNELS, powers_of_two
 
 class Rows(MatmulSolver):
     def applies(self, problem: Matmul) -> bool:
-        return not problem.gated
+        return not problem.gated and "repacked" not in problem.operands
 
 
 ROWS = Rows(

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 # In the order of tuner_operand's bits.
-OPERANDS = ("gate", "bias", "gate_bias", "scale", "gate_scale", "shared_expert", "expert_inputs")
+OPERANDS = ("gate", "bias", "gate_bias", "scale", "gate_scale", "shared_expert", "expert_inputs", "repacked")
 
 
 @dataclass(frozen=True)
