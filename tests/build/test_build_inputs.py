@@ -21,6 +21,7 @@ from tuner.targets.solvers.mmvq import MMVQ
 GPU = "ggml/src/ggml-cuda"
 STALE_BY = {
     **{f"{GPU}/{name}": {"cuda", "hip"} for name in ("mmq-few.cu", "quantize.cu", "convert.cu", "mmid.cu", "mma.cuh")},
+    "ggml/src/ggml-vulkan/vulkan-shaders/mul_mm.comp": {"vulkan"},
     f"{GPU}/vendors/hip.h": {"hip"},
     f"{GPU}/vendors/cuda.h": {"cuda"},
     **{f"ggml/src/ggml-cpu/{name}": {"cpu"} for name in ("quants.c", "arch/x86/quants.c", "llamafile/sgemm.cpp")},
@@ -38,7 +39,7 @@ def fingerprints(root):
 
 def test_a_change_to_what_the_kernels_include_or_call_voids_trials_and_no_other(tree):
     root = Path("tree")
-    trees.copy_for_apply(tree, root)
+    trees.copy_for_apply(tree, root, BACKENDS)
     shutil.copytree(tree.root / "ggml/src", root / "ggml/src", dirs_exist_ok=True)
     before, stale_by = fingerprints(root), {}
     assert before == fingerprints(tree.root)

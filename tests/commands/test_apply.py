@@ -85,8 +85,8 @@ def test_twice_is_harmless_and_revert_is_exact(clean, line_end):
     result = apply("--json")
     assert (len(result["applied"]), result["skipped"], result["warnings"]) == (3, [], [])
     after = snapshot(ROOT)
-    assert {name for name in before if after[name] != before[name]} == set(map(Path, hooks.EDITED))
-    assert all(after[Path(name)].count(b"\n") == after[Path(name)].count(line_end) for name in hooks.EDITED)
+    assert {name for name in before if after[name] != before[name]} == set(map(Path, hooks.edited()))
+    assert all(after[Path(name)].count(b"\n") == after[Path(name)].count(line_end) for name in hooks.edited())
     assert ("Nothing needs changing" in apply(), snapshot(ROOT)) == (True, after)
     apply("--revert")
     assert snapshot(ROOT) == before
@@ -160,7 +160,7 @@ def test_a_dropped_record_leaves_the_tree_with_the_next_apply(clean, records):
     [unit] = (ROOT / hooks.GPU_FOLDER).glob("tuner_*.cu")
     with database.opened(Path("t.db")) as db:
         db.withdrawals.add(H100, PROMPT, *records[1].best.choice, "wrong")
-    assert not set(apply("--json")["files"]) & set(hooks.EDITED)
+    assert not set(apply("--json")["files"]) & set(hooks.edited())
     assert ("mmq" in GPU_ENTRIES.read_text(), unit.exists()) == (False, False)
 
 

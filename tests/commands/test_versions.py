@@ -87,7 +87,7 @@ def test_the_hooked_files_compile(version, cuda_toolchain):
     """The hooks in upstream's files are host code, so only our own kernels are taken through to machine code."""
     applied(version)
     upstream = {
-        name: "-fdevice-syntax-only" * name.endswith(".cu") for name in hooks.EDITED if not name.endswith(".txt")
+        name: "-fdevice-syntax-only" * name.endswith(".cu") for name in hooks.edited() if not name.endswith(".txt")
     }
     compile_as_cmake_would(["sm_90"], upstream | {"tuner-hook-gpu.cu": "", "tuner-table.cpp": ""})
     assert b"tuned_mul_mat_vec_q" in next(BUILD.rglob("tuner-hook-gpu.cu.o")).read_bytes()

@@ -20,7 +20,7 @@ COMMON = "ggml/src/ggml-cuda/common.cuh"
 @pytest.fixture
 def copy(tree, tmp_path):
     types = "ggml/include/ggml.h", "ggml/src/ggml.c", "ggml/src/ggml-common.h"
-    for name in (*hooks.EDITED, COMMON, "ggml/src/ggml-cuda/mmq.cuh", *types):
+    for name in (*hooks.edited(), COMMON, "ggml/src/ggml-cuda/mmq.cuh", *types):
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         shutil.copyfile(tree.root / name, tmp_path / name)
     return Tree(tmp_path)
@@ -38,29 +38,29 @@ def git_apply(tree, patch, *flags):
 
 def test_the_hooks_only_add_a_few_lines_to_upstreams_files(tree):
     files, added = hooks.hooked_files(tree), []
-    for name in hooks.EDITED:
+    for name in hooks.edited():
         before, after = tree.read(name).splitlines(), files[name].splitlines()
         remaining = iter(after)
         assert all(line in remaining for line in before)
         added.append(len(after) - len(before))
-    assert sorted(added) == [1, 2, 2, 2, 2, 3, 8]
+    assert sorted(added) == [1, 2, 2, 2, 2, 2, 3, 8]
 
 
 @pytest.mark.parametrize("line_end", [b"\n", b"\r\n"])
 def test_the_patch_applies_and_reverts_exactly(copy, line_end):
-    for name in hooks.EDITED:
+    for name in hooks.edited():
         edit(copy, name, b"\n", line_end)
-    before = {name: copy.read(name) for name in hooks.EDITED}
+    before = {name: copy.read(name) for name in hooks.edited()}
     files = hooks.hooked_files(copy)
     patch = changes.as_patch(changes.between(copy, files))
 
     git_apply(copy, patch)
     assert {name: copy.read(name) for name in files} == files
-    assert all(files[name].count("\n") == files[name].count(line_end.decode()) for name in hooks.EDITED)
+    assert all(files[name].count("\n") == files[name].count(line_end.decode()) for name in hooks.edited())
     with pytest.raises(InputError, match="already hooked"):
         hooks.hooked_files(copy)
     git_apply(copy, patch, "-R")
-    assert {name: copy.read(name) for name in hooks.EDITED} == before
+    assert {name: copy.read(name) for name in hooks.edited()} == before
 
 
 def test_a_missing_anchor_is_named(copy):

@@ -54,7 +54,7 @@ def test_the_hook_compiles_with_a_table_as_the_patch_has_it(tree, cuda_toolchain
     problem = Matmul("q4_K", 14336, 4096, glu="SWIGLU", operands=("gate",))
     cuda = builder(tree, cuda_toolchain)
     files = tuned.generated_files(cuda, Target("cuda", "sm_90", 132), {problem: MMVQ.kernel(problem, FIRST[3])})
-    for name in set(files) - set(hooks.EDITED):
+    for name in set(files) - set(hooks.edited()):
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(files[name])
     # It calls into ggml-cuda, so it links only as part of that.

@@ -55,7 +55,7 @@ def test_every_weight_type_compiles(tree, arch):
 def test_the_hook_compiles_with_a_table(tree, arch, tmp_path):
     cuda, config = builder(tree, arch), MMVQ.config(spaces.select(arch)[0].solvers["mmvq"].first[0])
     files = tuned.generated_files(cuda, Target("cuda", arch, 28), {GATED: MMVQ.kernel(GATED, config)})
-    for name in set(files) - set(hooks.EDITED):
+    for name in set(files) - set(hooks.edited()):
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(files[name])
     # It calls into ggml-cuda, so it links only as part of that.

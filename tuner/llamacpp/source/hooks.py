@@ -26,8 +26,6 @@ _REDUNDANT_FUSION_FIELDS = ("prec_src1",)
 # These reach deep into their backend. A llama.cpp that has changed there can still be tuned for the others.
 _ONLY_IF_WANTED = ("vulkan",)
 
-EDITED = tuple(applied.ANCHORS)
-
 
 def unknown_fusion_fields(tree: Tree) -> list[str]:
     return [name for name in tree.fusion_fields if name not in _FORWARDED_FUSION_FIELDS + _REDUNDANT_FUSION_FIELDS]

@@ -130,7 +130,7 @@ class LibraryMaker:
                 # Compilers go by the suffix, where CMake would tell them the language.
                 path = path.with_suffix(self.compiler.source_suffix)
                 units.append(path)
-            if name not in hooks.EDITED:
+            if name not in hooks.edited():
                 path.parent.mkdir(parents=True, exist_ok=True)
                 path.write_text(text, "utf-8")
         # The table library includes the CPU's entries itself; in a llama.cpp tree, their hooks include the others.
