@@ -72,7 +72,7 @@ def test_the_toy_model_is_tuned_and_the_delivered_build_runs_the_records(first, 
 
 
 def test_the_records_are_exported_verified_applied_and_seen_to_run(first, folder, program, tiny, tree, cli):
-    assert cli("db", "export", "records.json", "--db", folder / "tuning.db", "--no-system").returncode == 0
+    assert cli("db", "export", "-o", "records.json", "--db", folder / "tuning.db").returncode == 0
     assert cli("db", "import", "records.json", "--db", "other.db").returncode == 0
     verified = cli(
         "db", "verify", "--db", "other.db", "--no-system", "--backend", "vulkan", "--cmake", lavapipe.lean(), "--json"
@@ -100,8 +100,9 @@ def test_a_trace_has_the_steps_and_the_pipelines_statistics(first, program, tiny
     traced = cli.json("trace", "--backend", "vulkan", "--", program, tiny, BATCH, 1, 1, 1, env=env)
     assert traced["dispatches"] > 200 and traced["dropped"] == 0
     found = cli.json("analyze", traced["trace"])
-    assert {name: phase["tokens"] for name, phase in found["phases"].items()} == {"prompt": BATCH, "generation": 3}
-    assert {(kernel["registers"], kernel["scratch_bytes"]) for kernel in found["kernels"]} == {(96, 12)}
+    steps = {name: [(one["tokens"], one["layers"]) for one in of["batches"]] for name, of in found["phases"].items()}
+    assert steps == {"prompt": [(BATCH, 4)], "generation": [(1, 3 * 4)]}
+    assert {(launch["registers"], launch["scratch_bytes"]) for launch in found["launches"]} == {(96, 12)}
 
 
 def test_the_self_test_passes_a_right_kernel_and_rejects_a_wrong_one():
