@@ -105,6 +105,15 @@ def test_a_trace_has_the_steps_and_the_pipelines_statistics(first, program, tiny
     assert {(launch["registers"], launch["scratch_bytes"]) for launch in found["launches"]} == {(96, 12)}
 
 
+def test_the_backends_own_log_is_read_with_its_totals(first, program, tiny, cli):
+    env = os.environ | on(first["binaries"]) | {"GGML_VK_PERF_LOGGER": "1"}
+    log = subprocess.run([program, tiny, str(BATCH), "1", "1"], env=env, capture_output=True, text=True).stderr
+    Path("vulkan.log").write_text(log)
+    prompt, *tokens = (1000 * float(us) for us in re.findall(r"^Total time: (\S+) us", log, re.MULTILINE))
+    phases = {name: phase["total_ns"] for name, phase in cli.json("analyze", "vulkan.log")["phases"].items()}
+    assert phases == pytest.approx({"prompt": prompt, "generation": sum(tokens)}, rel=1e-4)
+
+
 def test_the_self_test_passes_a_right_kernel_and_rejects_a_wrong_one():
     result = steps.run({"ok": True, "checks": []}, lavapipe.options(), Path("report.json"))
     assert result["ok"] and [result["self_test"][name]["outcome"] for name in ("right", "wrong")] == ["ok", "wrong"]
