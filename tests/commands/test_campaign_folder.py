@@ -59,7 +59,7 @@ def test_telemetry_is_added_only_to_telemetry(campaign, monkeypatch):
     monkeypatch.setattr(
         start.DeviceBuild,
         "session",
-        lambda *_: nullcontext(SimpleNamespace(store=SimpleNamespace(target=TARGET, provenance=None))),
+        lambda *_: nullcontext(SimpleNamespace(store=SimpleNamespace(target=TARGET, provenance=None), start_seconds=1)),
     )
     path, device = Path("out", str(TARGET), f"telemetry-{platform.node()}-0.csv"), BACKENDS["cpu"].devices()[0]
     path.write_text("time_ns,unix_time,watts\n")

@@ -9,6 +9,7 @@ import pytest
 from tuner.build.candidates import Builder
 from tuner.commands.self_test import steps
 from tuner.core.ops.matmul.self_test import PROBLEM
+from tuner.session.options import Options
 from tuner.support import paths
 from tuner.targets import hardware
 from tuner.targets.backends import hip_install
@@ -41,13 +42,13 @@ def test_it_fails_if_the_wrong_kernel_is_not_caught(tmp_path, monkeypatch):
     header = sources / "tuner-self-test-cpu.h"
     header.write_text(header.read_text().replace("dot<1>", "dot<0>"))
     monkeypatch.setattr(steps, "_SOURCES", sources)
-    result = steps.run(HEALTHY, "cpu", None, None, tmp_path / "report.json")
+    result = steps.run(HEALTHY, Options(arch="cpu"), tmp_path / "report.json")
     assert (result["ok"], [check["status"] for check in result["checks"]]) == (False, ["ok", "ok", "problem"])
 
 
 def test_the_report_is_written_when_the_toolchain_fails(tmp_path, monkeypatch):
     doubles.plug_in(monkeypatch, doubles.build_runtime(tmp_path / "rocm"), doubles.RX_9070)
-    steps.run(HEALTHY, None, None, None, tmp_path / "report.json")
+    steps.run(HEALTHY, Options(), tmp_path / "report.json")
     report = json.loads((tmp_path / "report.json").read_text())
     assert (report["ok"], report["self_test"]["device"]["arch"]) == (False, "gfx1201")
     assert "no HIP headers" in report["checks"][-1]["detail"]

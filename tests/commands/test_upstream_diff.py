@@ -25,7 +25,9 @@ from tuner.targets.upstream_tables.table import Entry
 DENSE = Matmul("q4_K", 4096, 4096)
 VECTOR = (("nwarps", 3), ("rows_per_block", 4))
 TILES = (("nwarps", 2), ("occupancy", 1), ("tile_rows", 32), ("stream_k", 0))
-GPUS = [arch for found in spaces.installed().values() if found.backend != "cpu" for arch in found.architectures]
+GPUS = [
+    arch for found in spaces.installed().values() if found.backend in ("cuda", "hip") for arch in found.architectures
+]
 
 
 def kernels(tree, arch, vector=VECTOR, problem=DENSE):

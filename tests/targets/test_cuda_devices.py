@@ -43,7 +43,7 @@ def test_a_gpu_and_a_mig_instance(tmp_path, version, name):
     assert whole == {
         **{"backend": "cuda", "index": 0, "name": "NVIDIA H100", "arch": "sm_90", "compute_units": 132},
         **{"memory_bytes": 80 << 30, "cache_bytes": 50 << 20, "driver": name, "ggml_name": "CUDA0"},
-        **{"integrated": False, "peak_bytes_per_second": 3352.32e9},
+        **{"integrated": False, "software": False, "facts": {}, "peak_bytes_per_second": 3352.32e9},
         **{"address": address, "pin": {"CUDA_VISIBLE_DEVICES": address}},
     }
     assert instance["address"] == "MIG-01112233-4455-6677-8899-aabbccddeeff"

@@ -84,10 +84,11 @@ def test_the_facts_for_an_import_are_the_trees_and_the_search_spaces(tree):
     assert {name: weights.calls_per_block for name, weights in tree.mmvq_types.items()} == CALLS_PER_BLOCK
     for found in space.installed().values():
         for name, arch in found.architectures.items():
-            assert found.backend == "cpu" or BACKENDS[found.backend].warp_size(name) == arch.warp_size
+            # A Vulkan config names its own subgroup size.
+            assert found.backend in ("cpu", "vulkan") or BACKENDS[found.backend].warp_size(name) == arch.warp_size
 
 
 def test_a_new_static_assert_needs_a_rule():
     sources = [*(paths.NATIVE / "kernels").iterdir(), *(paths.PATCHES / "templates").iterdir()]
     counts = {path.name: count for path in sources if (count := path.read_text("utf-8").count("static_assert("))}
-    assert counts == {"tuner-gpu.cuh": 1, "tuner-mmq.cuh": 2, "tuner-mmvq-kernel.cuh": 7}
+    assert counts == {"tuner-gpu.cuh": 1, "tuner-matmul-tiles.h": 7, "tuner-mmq.cuh": 2, "tuner-mmvq-kernel.cuh": 7}

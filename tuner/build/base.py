@@ -8,11 +8,11 @@ import shutil
 import sys
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cache, cached_property
+from importlib import metadata
 from pathlib import Path
 
 import cmake
-import ninja
 from filelock import FileLock
 
 from tuner.build import dependencies
@@ -182,8 +182,10 @@ def add_libraries(libraries: Sequence[Path], binaries: Path) -> None:
             shutil.copy2(library, copy)
 
 
+@cache
 def _ninja() -> str:
-    return str(shutil.which("ninja", path=ninja.BIN_DIR))
+    """Where its package has put it, which may be in an environment that ours only borrows from."""
+    return str(next(Path(file.locate()).resolve() for file in metadata.files("ninja") or () if file.stem == "ninja"))
 
 
 def _compiler_caches(folder: Path) -> dict[str, Path]:
