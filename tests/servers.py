@@ -1,4 +1,4 @@
-"""llama-server on loopback, with its log of the table. As a script, this builds it ahead of the tests."""
+"""llama-server on loopback, with its log of the table."""
 
 import json
 import re
@@ -97,7 +97,3 @@ def _answer(connection):
     content = response.read()
     assert response.status == 200, content
     return content
-
-
-if __name__ == "__main__":
-    built()

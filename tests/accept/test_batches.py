@@ -25,6 +25,7 @@ pytestmark = pytest.mark.timed
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="stock is slowed through LD_PRELOAD")
+@pytest.mark.slow
 def test_a_mixture_tunes_generation_and_a_prompt(cli, tmp_path):
     env = {"LD_PRELOAD": faulty.preloadable("slow-stock", tmp_path)}
     arguments = ["--arch", "cpu", "--model", "synth:tiny-moe", "--batch", "1,64", "--trials", 1]

@@ -72,6 +72,7 @@ def assert_both_ways_lead_out(states):
     ],
     ids=["first", "second", "revert"],
 )
+@pytest.mark.slow
 def test_after_a_kill_at_any_step_revert_restores_and_apply_completes(states, start, action):
     halfway, seen = 0, []
     for step in itertools.count():

@@ -39,6 +39,7 @@ def worker(stack, scheduler, cores):
 
 @linux_only
 @pytest.mark.skipif(min(process.usable_cores(), psutil.cpu_count(False)) < 2, reason="two targets need two cores")
+@pytest.mark.slow
 def test_a_killed_workers_problems_go_to_its_own_target_and_each_is_tuned_once(monkeypatch):
     messages = link.Link.messages
     written, seeds, targets_of, killed = Counter(), [], {}, []

@@ -16,6 +16,7 @@ def names(value):
 
 
 @pytest.mark.parametrize("arch", ["rdna4", "hopper"])
+@pytest.mark.slow
 def test_each_kernel_has_its_resources_and_nothing_has_a_time(cli, request, capsys, arch):
     doubles.real_toolchain("gfx1201") if arch == "rdna4" else request.getfixturevalue("cuda_toolchain")
     result = cli.json("plan", "--arch", arch, "--model", "synth:llama2-7b-q4_0", "--batch", 1, "--compile")

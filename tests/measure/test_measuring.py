@@ -72,7 +72,7 @@ def test_a_rate_above_the_memorys_peak_is_flagged(run):
             run.session, device=dataclasses.replace(run.session.device, peak_bytes_per_second=peak)
         )
         passed, earlier = result.PassedModel(run, Logits(0, 1), [speed], None), {job.problem.key: 0}
-        return result.of(session, passed, Decision([record], []), {}, earlier, run.session.base.bin).warnings
+        return result.of(session, passed, Decision([record], []), {}, earlier, run.session.base.bin, ()).warnings
 
     assert warnings(rate * 1.1) == []
     assert ["faster than the memory" in warning for warning in warnings(rate / 1.6)] == [True]

@@ -96,6 +96,7 @@ def searched(run, faults):
 
 
 @pytest.mark.parametrize("calls", ["many, so that the model is slower", "few, so that the other's gain hides it"])
+@pytest.mark.slow
 def test_a_kernel_that_is_faster_alone_and_slower_in_the_model_is_withdrawn(run, calls):
     small, large, once = problem_of(run, 256), problem_of(run, 1536), problem_of(run, 4096)
     slow, good = (small, large) if calls.startswith("many") else (once, small)
@@ -110,6 +111,7 @@ def test_a_kernel_that_is_faster_alone_and_slower_in_the_model_is_withdrawn(run,
 
 
 @pytest.mark.parametrize("fault", ["slow_in_the_model", "wrong_in_the_model"])
+@pytest.mark.slow
 def test_the_runner_up_of_a_withdrawn_config_serves(run, fault):
     problem = problem_of(run, 256)
     run, findings = searched(run, {problem: [fault, "right"]})
@@ -117,6 +119,7 @@ def test_the_runner_up_of_a_withdrawn_config_serves(run, fault):
     assert (serving(run), len(result["withdrawn"]), len(result["accepted"])) == ({problem: "right"}, 1, 1)
 
 
+@pytest.mark.slow
 def test_a_build_that_measures_slower_is_bisected_and_the_rest_is_delivered(run):
     slow, good = problem_of(run, 256), problem_of(run, 1536)
     result = deliver(run, decision_for(run, {slow: "slow_in_the_model", good: "right"}))

@@ -57,6 +57,7 @@ def shapes(problems):
     return {(problem["type"], problem["rows"], problem["k"]) for problem in problems}
 
 
+@pytest.mark.slow
 def test_its_size_is_as_the_forks_ggml_says_and_a_bundle_keeps_its_headers(forked, built):
     ggml = ctypes.CDLL(str(next(path for path in built.bin.glob("*ggml-base.*") if path.is_file())))
     theirs = Block(ggml.ggml_blck_size(fork.TYPE_ID), ggml.ggml_type_size(fork.TYPE_ID))
@@ -73,6 +74,7 @@ def test_plan_lists_it(cli, forked, model, arch, solvers):
     assert {name for problem in plan["problems"] for name, count in problem["solvers"].items() if count} == solvers
 
 
+@pytest.mark.slow
 def test_its_vec_dot_compiles_into_the_gpu_kernels(built, cuda_toolchain):
     gated, solvers = Matmul(fork.TYPE, 512, 256, glu="SWIGLU", operands=("gate",)), space.installed()["hopper"].solvers
     kernels = [
@@ -120,6 +122,7 @@ def test_a_change_to_its_vec_dot_makes_records_stale(copy, backend, file):
 @pytest.mark.timed
 @pytest.mark.skipif(sys.platform != "linux", reason="stock is slowed through LD_PRELOAD")
 @pytest.mark.usefixtures("short_rounds")
+@pytest.mark.slow
 def test_it_is_tuned_verified_shared_and_applied(cli, forked, model, tmp_path, monkeypatch):
     source = {"llama_cpp": forked.root, "cmake": [fork.QUICK_BUILD], "tools": ()}
     with monkeypatch.context() as patch:

@@ -69,6 +69,7 @@ def records(folder):
 
 
 @pytest.mark.timed
+@pytest.mark.slow
 def test_a_quick_run_accepts_from_a_few_configs_and_a_usual_one_searches_on(slow_stock, tmp_path):
     quick = run(sessions.options("cpu", tmp_path, find_mode=FindMode.QUICK))
     assert quick.accepted and quick.trials["ok"] <= 6 * len(quick.problems)
@@ -79,6 +80,7 @@ def test_a_quick_run_accepts_from_a_few_configs_and_a_usual_one_searches_on(slow
 
 
 @pytest.mark.timed
+@pytest.mark.slow
 def test_a_budget_that_is_too_short_still_checks_what_it_delivers(slow_stock, tmp_path):
     result = run(sessions.options("cpu", tmp_path, budget_seconds=0.1))
     assert len(result.accepted) == 1 and result.logits.nmse <= result.logits.bound

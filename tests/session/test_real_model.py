@@ -41,6 +41,7 @@ def test_the_converted_model_knows_a_fact(model):
 
 
 @pytest.mark.timed
+@pytest.mark.slow
 def test_logits_agree_with_verified_configs_whatever_their_gain(model, tmp_path, monkeypatch):
     sessions.keep_weights_warm(monkeypatch)
     file, flags = os.environ.get("TUNER_TEST_MODEL", str(model)), ("--no-repack", "-t", "1")
@@ -67,6 +68,7 @@ def test_logits_agree_with_verified_configs_whatever_their_gain(model, tmp_path,
 
 @pytest.mark.timed
 @linux_only
+@pytest.mark.slow
 def test_the_delivered_server_answers_concurrent_requests_with_stocks_tokens(model, tmp_path, monkeypatch):
     line = ["llama-server", "-m", str(model), "-np", str(SLOTS), "--no-repack", "-t", "1", "-c", "8192"]
     options = sessions.options("cpu", tmp_path, str(SLOTS), trials=1, llama_flags=line, **servers.QUICK_BUILD)

@@ -14,6 +14,7 @@ from tuner.targets.backends.registry import BACKENDS
 pytestmark = [pytest.mark.timed, pytest.mark.skipif(sys.platform != "linux", reason="it needs LD_PRELOAD")]
 
 
+@pytest.mark.slow
 def test_every_size_is_covered_and_the_draft_is_served_too(tiny, tmp_path, monkeypatch, short_rounds):
     monkeypatch.setenv("LD_PRELOAD", str(faulty.preloadable("slow-stock", tmp_path)))
     monkeypatch.setattr(BACKENDS["cpu"], "rungs", (2, 4, 8))

@@ -36,7 +36,7 @@ VARIED = (
 
 
 def other_radeons(*values):
-    return [pytest.param(value, marks=pytest.mark.other_radeons) for value in values]
+    return [pytest.param(value, marks=pytest.mark.slow) for value in values]
 
 
 def builder(tree, arch):
