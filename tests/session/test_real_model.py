@@ -33,6 +33,7 @@ def model():
 
 
 @linux_only
+@pytest.mark.slow
 def test_the_converted_model_knows_a_fact(model):
     chat = "<|im_start|>user\nWhat is the capital of France?<|im_end|>\n<|im_start|>assistant\n"
     with servers.started([servers.built(), "-m", model, "-t", 1, "-c", 256]) as server:
