@@ -100,7 +100,7 @@ def test_a_substitute_keeps_every_known_tensors_bytes(tiny, tmp_path):
     copy = substitute.without_unknown_types(header.read(forked), range(50), tmp_path / "copy")
     for before, after in zip(gguf.GGUFReader(tiny).tensors, gguf.GGUFReader(copy.path).tensors, strict=True):
         if before.name == "blk.1.attn_q.weight":
-            assert (after.tensor_type.name, tuple(after.shape)) == ("F16", tuple(before.shape))
+            assert (after.tensor_type.name, tuple(after.shape)) == ("F32", tuple(before.shape))
         else:
             assert np.array_equal(before.data, after.data)
 
