@@ -27,7 +27,11 @@ from tuner.targets.spaces.space import SolverSpace
 from tuner.targets.upstream_tables import architectures, spread
 from tuner.targets.upstream_tables.table import Table
 
-pytestmark = [pytest.mark.timed, pytest.mark.skipif(sys.platform != "linux", reason="it needs LD_PRELOAD")]
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.timed,
+    pytest.mark.skipif(sys.platform != "linux", reason="it needs LD_PRELOAD"),
+]
 
 MATMUL = "ggml/src/ggml-cpu/ggml-cpu.c"
 NARROW = Matmul("", 128, 256)
