@@ -84,4 +84,6 @@ def test_a_quick_run_accepts_from_a_few_configs_and_a_usual_one_searches_on(slow
 def test_a_budget_that_is_too_short_still_checks_what_it_delivers(slow_stock, tmp_path):
     result = run(sessions.options("cpu", tmp_path, budget_seconds=0.1))
     assert len(result.accepted) == 1 and result.logits.nmse <= result.logits.bound
-    assert ["no time to confirm" in result.warnings[-2], "more than --budget" in result.warnings[-1]] == [True, True]
+    # Only one problem gets a trial, so none is left waiting to be confirmed.
+    assert len({trial.problem for trial in result.history}) == 1
+    assert ["more than --budget" in warning for warning in result.warnings] == [True]
