@@ -7,13 +7,15 @@ from profiler import ops
 
 MMVQ, MMQ, BLAS, ATTENTION, MOE, ROPE, NORM = "MMVQ", "MMQ", "BLAS", "attention", "MoE", "RoPE", "norm"
 QUANTIZE, ELEMENT_WISE, COPY, RECURRENT, OTHER = "quantize", "element-wise", "copy", "recurrent", "other"
-CATEGORIES = (MMVQ, MMQ, BLAS, ATTENTION, MOE, ROPE, NORM, QUANTIZE, ELEMENT_WISE, COPY, RECURRENT, OTHER)
+FUSED = "fused"
+CATEGORIES = (MMVQ, MMQ, BLAS, ATTENTION, MOE, ROPE, NORM, QUANTIZE, ELEMENT_WISE, COPY, RECURRENT, FUSED, OTHER)
 MATMULS = (MMVQ, MMQ, BLAS)
 
 # The first that matches wins. A matmul's helpers count with it, so that a solver gains nothing by moving work there.
 _RULES = (
     (MMVQ, r"(^|::|tuned_)mul_mat_vec_q(?![a-z])|mul_mat_vec_q\d|dequantize_mul_mat_vec|\btuner::join_splits"),
     (MMQ, r"(^|::)mul_mat_q(?![a-z])|\btuner::(tuned_mul_mat_mma|convert_columns|join_parts)"),
+    (FUSED, r"\btuned_nodes"),
     # Vulkan's pipelines.
     (BLAS, r"^(tuned_)?(matmul|mul_mat_vec)_(id_)?(subgroup_)?b?f(16|32)(_|$)|^mul_mat_vec_(nc|p021)_"),
     (MMVQ, r"^(tuned_)?mul_mat_vec_(id_)?([it]?q\d|(mx|nv)fp4)|^tuned_own_shader"),

@@ -2,6 +2,7 @@
 
 A matmul's name and grid depend on the kernel that was chosen, but a norm has a block for each row. So the tokens are
 the blocks of the norms around a layer, and the outputs are the rows that are gathered ahead of the output matrix.
+A tuned build may have no norms left, but its kernels for runs of small nodes have a line of blocks for each token.
 """
 
 import itertools
@@ -20,12 +21,13 @@ from profiler.trace import GRID
 # The dispatches that matter are spelled as letters, so that patterns can find a graph's parts. The first that fits.
 _LETTERS = (
     ("n", kernels.NORM, r"^(rms_)?norm_(mul_)?(partials_)?f32"),
+    ("f", kernels.FUSED, ""),
     ("m", kernels.MMVQ, ""),
     ("m", kernels.MMQ, ""),
     ("m", kernels.BLAS, ""),
     ("p", kernels.ROPE, ""),
     ("s", kernels.ATTENTION, r"^soft_max_f32"),
-    ("a", kernels.ATTENTION, r"flash|fattn"),
+    ("a", kernels.ATTENTION, r"flash|fattn|tuned_attention"),
     ("c", kernels.RECURRENT, r"^ssm_conv"),
     ("r", kernels.RECURRENT, ""),
     ("g", kernels.COPY, r"^k_get_rows_float|^get_rows_f32"),
@@ -35,9 +37,10 @@ _LETTERS = (
 _MIXER = re.compile(rb"a+|r+|(?<=m)s(?=m)")
 # The outputs' rows are gathered ahead of a norm of as many rows, or between the last norm and the output matrix.
 _CROP = re.compile(rb"g(?P<norm>n)|(?<=n)g(?=m+(?:n|$))")
-_OUTPUT = re.compile(rb"ng?m(?=g*n|m*np|$)")
+_OUTPUT = re.compile(rb"ng?m(?=g*n|m*np|m*f|$)")
 # A layer that shares an earlier one's cache has only a query to project, and there is no output matrix ahead of it.
 _QUERY_ALONE = re.compile(rb"gnmn?g?pm?")
+_LEAVING = re.compile(rb"m[^nf]*[nf]")
 _MOST_UNTOLD = 0.1
 _SHAPES_OF_LAYERS = 4096
 
@@ -80,7 +83,8 @@ def signs(launches: pd.DataFrame, categories: pd.Series) -> np.ndarray:
     letters[(letters == ord("g")) & (z > 1)] = 0
     # A grid that is known only in total does not tell a gather's rows from their length.
     counted = (letters == ord("n")) | ((letters == ord("g")) & (y > 0))
-    return np.column_stack([letters, np.where(counted, np.nan_to_num(x), 0)]).astype(np.int64)
+    rows = np.where(letters == ord("f"), y, np.where(counted, x, 0))
+    return np.column_stack([letters, np.nan_to_num(rows)]).astype(np.int64)
 
 
 def find(launch: np.ndarray, signs: np.ndarray) -> Found:
@@ -131,13 +135,13 @@ def _letter(function: str, category: str) -> int:
 @lru_cache(maxsize=_SHAPES_OF_LAYERS)
 def _between(letters: bytes, packed_rows: bytes) -> _Between:
     rows = np.frombuffer(packed_rows, np.int64).tolist()
-    leaving = letters.find(b"n", letters.find(b"m")) if b"m" in letters else -1
+    leaving = found.end() - 1 if (found := _LEAVING.search(letters)) else -1
     crop = next((crop for crop in _CROP.finditer(letters) if _fits(crop, rows)), None)
     output = _OUTPUT.search(letters, max(crop.start() - 1, 0)) if crop else None
     goes_on = bool(crop and _QUERY_ALONE.fullmatch(letters, crop.start()))
     after = output.end() if output and not goes_on else crop.start() if crop else 0
-    later = [at for at in range(after, len(letters)) if letters[at] == ord("n")]
-    feeding = [at for at in later if letters.startswith((b"nm", b"ngm"), at)]
+    later = [at for at in range(after, len(letters)) if letters[at] in b"nf"]
+    feeding = [at for at in later if letters.startswith((b"nm", b"ngm", b"fm"), at)]
     norms = {rows[at]: at for at in reversed(later)}
     if output and later:
         norms[rows[later[0]]] = after

@@ -10,6 +10,7 @@ solvers:
   buffered: none
   # There are no matrix instructions.
   mma: none
+  flash: none
   mmq:
     trials: 12
     parameters:

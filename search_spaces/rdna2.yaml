@@ -44,6 +44,7 @@ solvers:
   buffered: none
   # There are no matrix instructions.
   mma: none
+  flash: none
   mmq:
     trials: 32
     parameters:

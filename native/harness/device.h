@@ -9,6 +9,8 @@
 #include <algorithm>
 #include <chrono>
 #include <functional>
+#include <mutex>
+#include <optional>
 #include <stdexcept>
 #include <string>
 #include <vector>
@@ -148,3 +150,29 @@ private:
     ggml_backend_buffer_ptr buffer;
     ggml_tensor *           whole;
 };
+
+// Runs a graph once. A kernel's workspace gets bands and NaN too. Gives whether those bands are as they were.
+inline bool run_with_guarded_workspace(const device & owner, ggml_cgraph * graph, size_t band) {
+    static struct {
+        const device *         owner;
+        size_t                 band;
+        ggml_context_ptr       context;
+        std::optional<guarded> memory;
+        std::mutex             mutex;
+    } lent;
+    lent.owner = &owner, lent.band = band, lent.context = new_context(1);
+    // On the CPU every thread asks for it.
+    ggml_tuner_lend_workspace([](size_t bytes) {
+        std::lock_guard<std::mutex> lock(lent.mutex);
+        if (!lent.memory) {
+            lent.memory.emplace(*lent.owner, ggml_new_tensor_1d(lent.context.get(), GGML_TYPE_I8, bytes), lent.band);
+        }
+        return lent.memory->tensor->data;
+    });
+    owner.enqueue(graph);
+    owner.wait();
+    ggml_tuner_lend_workspace(nullptr);
+    const bool intact = !lent.memory || lent.memory->intact();
+    lent.memory.reset();
+    return intact;
+}

@@ -31,6 +31,7 @@ placement placement_of(const py::handle & p) {
     read(where.offload_cache, "offload_cache");
     read(where.repack, "repack");
     read(where.slots, "slots");
+    read(where.shared_cache, "shared_cache");
     return where;
 }
 
@@ -107,6 +108,7 @@ PYBIND11_MODULE(tuner_harness, m) {
         .def("impose_routes", [](model & self, routes::choices imposed) { self.routing.begin(std::move(imposed)); })
         .def("routes", [](const model & self) { return self.routing.taken; })
         .def("room", &model::room)
+        .def("rewind", &model::rewind)
         .def("forget", &model::forget)
         .def("decode", &model::decode)
         .def("logits", [](const model & self, int token) { return array<float>(self.vocabulary(), self.logits(token)); });

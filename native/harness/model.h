@@ -13,7 +13,7 @@ struct placement {
     uint32_t                                         context, batch, ubatch, slots;
     int                                              flash_attention;
     std::string                                      cache_k, cache_v;
-    bool                                             offload_cache, repack;
+    bool                                             offload_cache, repack, shared_cache;
 };
 
 class model {
@@ -40,7 +40,7 @@ public:
         run.n_ubatch  = this->where.ubatch;
         run.n_seq_max = this->where.slots;
         // Each sequence has its own part of the cache, unless that is too small for a piece of a prompt.
-        run.kv_unified = run.n_seq_max > 1 && run.n_ctx > 0 && run.n_ctx / run.n_seq_max < run.n_ubatch;
+        run.kv_unified = this->where.shared_cache || (run.n_seq_max > 1 && run.n_ctx > 0 && run.n_ctx / run.n_seq_max < run.n_ubatch);
         run.n_threads = run.n_threads_batch = owner.threads;
         run.flash_attn_type                 = llama_flash_attn_type(this->where.flash_attention);
         run.type_k                          = type_named(this->where.cache_k);
@@ -75,8 +75,14 @@ public:
 
     int vocabulary() const { return llama_vocab_n_tokens(llama_model_get_vocab(weights.get())); }
 
-    // The tokens that each sequence can hold.
-    int room() const { return llama_n_ctx(context.get()) / where.slots; }
+    // The tokens that each of so many sequences can hold.
+    int room(int sequences) const { return llama_n_ctx(context.get()) / (run.kv_unified ? sequences : where.slots); }
+
+    // Keeps each sequence's first tokens. False where a state or a sliding window cannot be taken back, and then nothing has changed.
+    bool rewind(int tokens) {
+        const bool stateful = llama_model_is_recurrent(weights.get()) || llama_model_is_hybrid(weights.get()) || llama_model_n_swa(weights.get()) > 0;
+        return !stateful && llama_memory_seq_rm(llama_get_memory(context.get()), -1, tokens, -1);
+    }
 
     void forget() { llama_memory_clear(llama_get_memory(context.get()), false); }
 

@@ -8,7 +8,7 @@ namespace tuner {
 template <typename C> struct family {
     // Upstream takes what memory it needs from its own pool, as it does for stock.
     static int64_t workspace_bytes(const tuner_call * call) {
-        const bool unfused = (call->problem.operands & ~TUNER_EXPERT_INPUTS) == 0;
+        const bool unfused = (call->problem.operands & ~TUNER_EXPERT_INPUTS) == 0 && !call->problem.siblings;
         return unfused && call->gpu.upstream->family_serves(call->gpu.context, C::family) ? 0 : TUNER_DECLINE;
     }
 

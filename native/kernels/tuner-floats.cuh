@@ -1,6 +1,7 @@
 // Dot products for weights that are small floats. Their input stays float32, as it does in upstream's kernel for them.
 #pragma once
 
+#include "tuner-quantize.cuh"
 #include "tuner-unpack.cuh"
 
 namespace tuner {
@@ -14,6 +15,12 @@ __device__ __forceinline__ float dot_four(float2 low, float2 high, float4 input,
 }
 
 // In place of quantizing, a block copies its input.
+__device__ __forceinline__ void put_eight(const eight_floats & values, float_block * to, int item, bool wanted) {
+    if (wanted) {
+        reinterpret_cast<float4 *>(to)[2 * item] = values.low, reinterpret_cast<float4 *>(to)[2 * item + 1] = values.high;
+    }
+}
+
 template <int threads, int depth> __device__ __forceinline__ void quantize(const float * from, float_block * to, int n) {
 #pragma unroll 2 * depth
     for (int i = threadIdx.x; i < n / 4; i += threads) {

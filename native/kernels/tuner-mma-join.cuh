@@ -2,6 +2,7 @@
 #pragma once
 
 #include "tuner-epilogue.cuh"
+#include "tuner-siblings.cuh"
 
 namespace tuner {
 
@@ -13,6 +14,11 @@ struct mma_results {
     epilogue fused;
     routing  route;
 
+    __device__ __forceinline__ void narrow_to(const matrix_part & part) {
+        output = part.output, rows = part.rows;
+        partial_sums += splits * slots * part.first_row;
+    }
+
     // Of a [slot][row]. The shared expert's slots follow the others.
     __device__ __forceinline__ float * place(int index, bool shared) const {
         return shared ? shared_output + (index - route.slots * rows) : output + index;
@@ -22,13 +28,16 @@ struct mma_results {
 constexpr int join_parts_threads = 256;
 
 // Adds the splits in a fixed order, so that the result is the same on every run. A thread has `width` rows of a slot.
-template <bool gated, int width> static __global__ void __launch_bounds__(join_parts_threads) join_parts(const mma_results a) {
+template <bool gated, int width>
+static __global__ void __launch_bounds__(join_parts_threads) join_parts(mma_results a, const matrix_parts parts) {
     struct alignas(4 * width) floats {
         float x[width];
     };
 
+    const matrix_part own = parts.own();
+    a.narrow_to(own);
     constexpr int matrices = gated ? 2 : 1;
-    const int     index = (blockIdx.x * join_parts_threads + threadIdx.x) * width, all = a.slots * a.rows;
+    const int     index = ((blockIdx.x - own.first_block) * join_parts_threads + threadIdx.x) * width, all = a.slots * a.rows;
     const int     slot = index / a.rows, row = index % a.rows;
     let_next_kernel_start();
     wait_for_previous_kernel();

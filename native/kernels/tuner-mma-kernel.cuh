@@ -17,6 +17,8 @@ namespace tuner {
 // For the parameters that a config leaves out.
 struct mma_defaults {
     static constexpr int evict_first = 0, look_ahead = 0;
+
+    static constexpr bool normed = false, has_siblings = false;
 };
 
 template <typename C> struct mma_shape {
@@ -33,21 +35,22 @@ template <typename C> struct mma_shape {
     static constexpr int shared_bytes = C::stages * stage_bytes + C::warps_k * warp_stride * sizeof(float2);
 
     static constexpr int together = C::routed ? 1 : 8;
-    using input                   = converted_input<together>;
 
     // On AMD's wider fragments, half of one may stay empty.
     static constexpr int groups = divide_up(C::tile_columns, fragment_columns);
 };
 
-template <typename C> struct mma_args {
-    const char *                 matrices[2];  // weights, gate
-    const char *                 shared_matrices[2];
-    typename mma_shape<C>::input input;
-    gathered_slots               gathered;
-    mma_results                  results;
-    int                          k, row_bytes;
-    bool                         constant_weights;
-    look_ahead                   ahead;
+template <int together> struct mma_args {
+    const char *              matrices[2];  // weights, gate
+    const char *              shared_matrices[2];
+    converted_input<together> input;
+    gathered_slots            gathered;
+    mma_results               results;
+    int                       k, row_bytes;
+    bool                      constant_weights;
+    look_ahead                ahead;
+    matrix_parts              parts;
+    unsigned                  block, blocks;  // among those that share the matrix
 };
 
 #ifdef TUNER_MATRIX_DEVICE_CODE
@@ -68,11 +71,9 @@ template <typename C> struct mma_block {
     struct place {
         int tile, first_row;
 
-        static __device__ __forceinline__ int stride() { return (C::routed ? 1 : gridDim.x) * S::output_rows; }
-
         // Says whether the tile has changed.
-        __device__ __forceinline__ bool advance(int steps, int rows) {
-            first_row += steps * stride();
+        __device__ __forceinline__ bool advance(int by_rows, int rows) {
+            first_row += by_rows;
             if (!C::routed || first_row < rows) {
                 return false;
             }
@@ -81,7 +82,8 @@ template <typename C> struct mma_block {
         }
     };
 
-    const mma_args<C> & a;
+    const mma_args<S::together> & a;
+
     Stages              stages;
     float2 *            sums;
     int                 steps, first_unit, own_units;
@@ -90,6 +92,8 @@ template <typename C> struct mma_block {
     int                 row_offsets[Fragment::rows_per_lane];
     unsigned            columns[groups][runs][4][8];
     float               factors[groups][Fragment::columns_per_lane];
+
+    __device__ __forceinline__ int stride() const { return (C::routed ? 1 : a.blocks) * S::output_rows; }
 
     static __device__ __forceinline__ int lane() { return threadIdx.x % C::warp_size; }
 
@@ -131,8 +135,8 @@ template <typename C> struct mma_block {
             return;
         }
         stages.begin(step, fetching.first_row + output_row(Stages::own_row()) < a.results.rows);
-        stages.move(int64_t(place::stride()) * a.row_bytes);
-        if (fetching.advance(1, a.results.rows) && step + 1 < steps) {
+        stages.move(int64_t(stride()) * a.row_bytes);
+        if (fetching.advance(stride(), a.results.rows) && step + 1 < steps) {
             aim();
         }
         if (C::look_ahead > 0 && step + 1 == steps) {
@@ -244,7 +248,7 @@ template <typename C> struct mma_block {
         constexpr unsigned step_pairs = S::step_rows / 2;
         const int          column = min(int(item / S::round_pairs), tile.count - 1), pair = item % S::round_pairs;
         const int          of_round = pair / step_pairs, step_row = pair % step_pairs / apart * 2 * apart + pair % apart;
-        const int          row      = at.first_row + of_round * place::stride() + output_row(step_row);
+        const int          row      = at.first_row + of_round * stride() + output_row(step_row);
         const bool         summed   = item < unsigned(tile.count * S::round_pairs) && of_round < taken;
         result             own      = { slot_of(column) * a.results.rows + row, summed ? row : a.results.rows };
 #    pragma unroll
@@ -310,8 +314,8 @@ template <typename C> struct mma_block {
             steps                = each + (blockIdx.x < more);
             at                   = { int(first / row_steps), int(first % row_steps) * S::output_rows };
         } else {
-            steps = divide_up(row_steps - blockIdx.x, gridDim.x);
-            at    = { int(blockIdx.z), int(blockIdx.x) * S::output_rows };
+            steps = divide_up(row_steps - a.block, a.blocks);
+            at    = { int(blockIdx.z), int(a.block) * S::output_rows };
         }
         fetching = at;
     }
@@ -353,7 +357,7 @@ template <typename C> struct mma_block {
             if (step == steps) {
                 return;
             }
-            if (at.advance(taken, a.results.rows)) {
+            if (at.advance(taken * stride(), a.results.rows)) {
                 enter_tile();
                 load_columns();
             }
@@ -362,11 +366,7 @@ template <typename C> struct mma_block {
     }
 };
 
-#endif
-
-template <typename C>
-static __global__ void __launch_bounds__(mma_shape<C>::threads, C::blocks_per_cu) tuned_mul_mat_mma([[maybe_unused]] const mma_args<C> a) {
-#ifdef TUNER_MATRIX_DEVICE_CODE
+template <typename C> __device__ __forceinline__ void multiply_on_matrix_cores(const mma_args<mma_shape<C>::together> & a) {
     extern __shared__ int4 dynamic[];
 #    ifdef GGML_USE_HIP
     char * memory = reinterpret_cast<char *>(dynamic);
@@ -375,6 +375,24 @@ static __global__ void __launch_bounds__(mma_shape<C>::threads, C::blocks_per_cu
 #    endif
     mma_block<C> block = { a, typename mma_block<C>::Stages(memory), reinterpret_cast<float2 *>(memory + C::stages * mma_shape<C>::stage_bytes) };
     block.run();
+}
+
+#endif
+
+// With siblings, there is a config for each of their types. They differ in nothing else.
+template <typename C, typename... Others>
+static __global__ void __launch_bounds__(mma_shape<C>::threads, C::blocks_per_cu) tuned_mul_mat_mma([[maybe_unused]] mma_args<mma_shape<C>::together> a) {
+#ifdef TUNER_MATRIX_DEVICE_CODE
+    if constexpr (C::has_siblings) {
+        const matrix_part own = a.parts.own();
+        a.results.narrow_to(own);
+        a.matrices[0] = own.weights, a.row_bytes = own.row_bytes, a.input = a.input.copy(own.config);
+        a.block = blockIdx.x - own.first_block, a.blocks = own.blocks;
+        with_config<C, Others...>(own.config, [&](auto config) { multiply_on_matrix_cores<decltype(config)>(a); });
+    } else {
+        a.block = blockIdx.x, a.blocks = gridDim.x;
+        multiply_on_matrix_cores<C>(a);
+    }
 #endif
 }
 

@@ -9,7 +9,8 @@
 #include "tuner-epilogue.cuh"
 #include "tuner-floats.cuh"
 #include "tuner-look-ahead.cuh"
-#include "tuner-quantize.cuh"
+#include "tuner-norm.cuh"
+#include "tuner-siblings.cuh"
 #include "tuner-tiles.cuh"
 #include "tuner-wide.cuh"
 
@@ -22,6 +23,8 @@ struct mmvq_defaults {
     static constexpr int split_k = 1, stages = 0, evict_first = 0, look_ahead = 0;
     // The threads copy the tiles, through this many registers of 16 bytes. Below 0, the copy engine does.
     static constexpr int held = -1;
+
+    static constexpr bool normed = false, has_siblings = false;
 };
 
 struct mmvq_args {
@@ -37,6 +40,9 @@ struct mmvq_args {
     const char * shared_matrices[2];
     float *      shared_output;
     look_ahead   ahead;
+    input_norm   norm;
+    matrix_parts parts;
+    unsigned     block, blocks;  // among those that share the matrix
 };
 
 template <typename C> struct mmvq_shape {
@@ -92,7 +98,7 @@ template <typename C> __host__ __device__ int64_t tile_bytes(int blocks_per_row)
 // Of the block's tile number `step`: the weights, and then the gate.
 template <typename C> __device__ __forceinline__ auto source_of(const mmvq_args & a, int step) {
     using S             = mmvq_shape<C>;
-    const int64_t tile  = blockIdx.x + int64_t(step) * gridDim.x;
+    const int64_t tile  = a.block + int64_t(step) * a.blocks;
     const int64_t rows  = a.rows - tile * S::tile_rows;
     const int     whole = tile_bytes<C>(a.blocks_per_row);
     tile_source<S::matrices> source;
@@ -207,7 +213,7 @@ template <typename C> __device__ __forceinline__ int enter_slot(mmvq_args & a) {
     return expert;
 }
 
-template <typename C> static __global__ void __launch_bounds__(mmvq_shape<C>::threads) tuned_mul_mat_vec_q(mmvq_args a) {
+template <typename C> __device__ __forceinline__ void multiply_vectors(mmvq_args & a) {
     using S    = mmvq_shape<C>;
     int expert = 0;
     // Which expert's weights to fetch is the result of an earlier kernel.
@@ -228,13 +234,17 @@ template <typename C> static __global__ void __launch_bounds__(mmvq_shape<C>::th
     }
 #pragma unroll
     for (int ahead = 0; ahead < C::prefetch; ++ahead) {
-        prefetch_tile<C>(a, blockIdx.x + (C::stages + ahead) * gridDim.x);
+        prefetch_tile<C>(a, a.block + (C::stages + ahead) * a.blocks);
     }
     // A block turns to the weights of later matmuls now if it has asked for all of its own, and otherwise as it ends.
     constexpr int reach         = C::stages + C::prefetch > 0 ? C::stages + C::prefetch : 1;
-    const auto    asked_for_all = [&] { return int64_t(blockIdx.x + reach * gridDim.x) * S::tile_rows >= a.rows; };
+    const auto    asked_for_all = [&] { return int64_t(a.block + reach * a.blocks) * S::tile_rows >= a.rows; };
     if (C::look_ahead > 0 && asked_for_all()) {
         a.ahead.request<S::threads>();
+    }
+    normalizer<S::threads, C::columns> normalize;
+    if constexpr (C::normed && C::inline_quantize) {
+        normalize.begin(a.norm, a.blocks_per_row * S::block_values);
     }
     if constexpr (!C::routed) {
         wait_for_previous_kernel();
@@ -250,9 +260,13 @@ template <typename C> static __global__ void __launch_bounds__(mmvq_shape<C>::th
     const int                       columns = C::columns <= 2 ? C::columns : a.columns;
     const typename S::input_block * input;
     if constexpr (C::inline_quantize) {
-        const auto own = reinterpret_cast<typename S::input_block *>(dynamic + C::stages * stage_bytes / sizeof(int4));
-        quantize<S::threads, C::columns == 1 ? 2 : 4>(static_cast<const float *>(a.input) + first_block * S::block_values, own,
-                                                      columns * blocks * S::block_values);
+        const auto own  = reinterpret_cast<typename S::input_block *>(dynamic + C::stages * stage_bytes / sizeof(int4));
+        const auto from = static_cast<const float *>(a.input) + first_block * S::block_values;
+        if constexpr (C::normed) {
+            normalize.finish(from, own, columns);
+        } else {
+            quantize<S::threads, C::columns == 1 ? 2 : 4>(from, own, columns * blocks * S::block_values);
+        }
         __syncthreads();
         input = own;
     } else {
@@ -260,9 +274,9 @@ template <typename C> static __global__ void __launch_bounds__(mmvq_shape<C>::th
     }
 
     const int lane = threadIdx.x % C::threads_per_row;
-    for (int tile = blockIdx.x, step = 0; tile * S::tile_rows < a.rows; tile += gridDim.x, ++step) {
+    for (int tile = a.block, step = 0; tile * S::tile_rows < a.rows; tile += a.blocks, ++step) {
         if constexpr (C::prefetch > 0 && C::blocks_per_cu > 0) {
-            prefetch_tile<C>(a, tile + reach * gridDim.x);
+            prefetch_tile<C>(a, tile + reach * a.blocks);
         }
         const int  first_row = tile * S::tile_rows + threadIdx.x / C::threads_per_row * C::rows_per_thread;
         const int  row       = first_row + lane;
@@ -316,6 +330,23 @@ template <typename C> static __global__ void __launch_bounds__(mmvq_shape<C>::th
     }
     if (C::look_ahead > 0 && !asked_for_all()) {
         a.ahead.request<S::threads>();
+    }
+}
+
+// With siblings, there is a config for each of their types. They differ in nothing else.
+template <typename C, typename... Others> static __global__ void __launch_bounds__(mmvq_shape<C>::threads) tuned_mul_mat_vec_q(mmvq_args a) {
+    if constexpr (C::has_siblings) {
+        const matrix_part own = a.parts.own();
+        const int         k   = a.blocks_per_row * C::block_values;
+        a.matrices[0] = own.weights, a.output = own.output, a.rows = own.rows;
+        a.block = blockIdx.x - own.first_block, a.blocks = own.blocks;
+        with_config<C, Others...>(own.config, [&](auto config) {
+            a.blocks_per_row = k / decltype(config)::block_values;
+            multiply_vectors<decltype(config)>(a);
+        });
+    } else {
+        a.block = blockIdx.x, a.blocks = gridDim.x;
+        multiply_vectors<C>(a);
     }
 }
 

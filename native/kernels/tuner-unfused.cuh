@@ -18,7 +18,7 @@ struct carver {
 };
 
 inline bool can_run_unfused(const tuner_problem & p) {
-    return glu_named(p.glu) != glu::unknown && !(p.operands & TUNER_SHARED_EXPERT);
+    return glu_named(p.glu) != glu::unknown && !(p.operands & (TUNER_SHARED_EXPERT | TUNER_NORM)) && !p.siblings;
 }
 
 // Where the plain products go. A dense bias may be the output's own memory, which they must then not overwrite.

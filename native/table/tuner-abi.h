@@ -25,6 +25,18 @@ struct tuner_key {
     int64_t      high;
 };
 
+struct tuner_gpu {
+    void * stream;
+    int    compute_capability;  // as ggml numbers it
+    int    multiprocessors;
+    int    warp_size;
+    size_t shared_bytes;      // the most that a block may opt in to
+    bool   dependent_launch;  // a kernel may start before the one ahead of it has finished
+    bool   constant_weights;  // no kernel of this graph writes them
+    void * context;
+    const struct tuner_services * upstream;  // for a matmul
+};
+
 #define TUNER_DECLINE (-1)
 
 // `call` is the struct of the kernel's op.

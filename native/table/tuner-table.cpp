@@ -84,7 +84,7 @@ struct table {
     }
 
     void count(const tuner_request & request, const tuner_choice & choice, const char * tensor) {
-        char problem[256];
+        char problem[4096];
         request.spell(request.call, problem, sizeof(problem));
         const char *                kernel = choice.kernel ? choice.kernel->name : "stock";
         std::lock_guard<std::mutex> lock(mutex);

@@ -4,6 +4,7 @@ from pathlib import Path
 
 from tuner.llamacpp.source import default
 from tuner.targets.backends.compiler import host_compiler
+from tuner.targets.solvers.attention import ATTEND, AttentionSolver
 from tuner.targets.solvers.matmul import GpuMatmulSolver, MatmulSolver
 
 FOLDER = Path(__file__).parent
@@ -17,6 +18,7 @@ CPU_FAULTS = (
     *("wrong_for_one_token", "nudged"),
 )
 GPU_FAULTS = (*_COMMON, "reads_past_the_weights")
+ATTENTION_FAULTS = "right", "drops_the_last_block", "wrong_mask_edge", "wrong_merge"
 
 
 class FaultyMmvq(GpuMatmulSolver):
@@ -26,6 +28,13 @@ class FaultyMmvq(GpuMatmulSolver):
 
 CPU = MatmulSolver("faulty", FOLDER / "faulty-rows.h", FOLDER / "faulty-rows.j2", {"fault": range(len(CPU_FAULTS))})
 GPU = FaultyMmvq("faulty", FOLDER / "faulty-mmvq.cuh", FOLDER / "faulty-mmvq.j2", {"fault": range(len(GPU_FAULTS))})
+ATTENTION = AttentionSolver(
+    "faulty_attention",
+    FOLDER / "faulty-attention.cuh",
+    ATTEND.template,
+    {"fault": range(len(ATTENTION_FAULTS))},
+    further_checks=True,
+)
 DAWDLING = MatmulSolver(
     "dawdling",
     FOLDER / "dawdling-rows.h",

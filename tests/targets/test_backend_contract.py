@@ -96,4 +96,4 @@ def test_a_kernel_becomes_something_that_the_worker_can_be_sent(backend, tree, t
     made = maker.make([kernel], artifact := tmp_path / f"kernel{maker.suffix}")
     assert made.finished.ok and artifact.is_file() and list(made.resources) == [kernel], made.finished.output
     loadable = pickle.loads(pickle.dumps(maker.loadable(kernel, artifact)))
-    assert (loadable.name, loadable.half_inputs) == (kernel.name, False)
+    assert (loadable.name, loadable.further_checks) == (kernel.name, False)

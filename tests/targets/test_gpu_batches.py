@@ -78,7 +78,7 @@ def test_the_outliers_are_beyond_a_solver_that_keeps_sums_in_float16(session):
     # MMQ has the sum of each 32 inputs in float16 for this type.
     problem = Matmul("q4_K", 1024, 1280).at(33)
     [kernel] = session.builder.loadables([MMQ.kernel(problem, TILED[1])])
-    verdict = session.worker.call(60, Bench.verify_alone, problem, dataclasses.replace(kernel, half_inputs=True))
+    verdict = session.worker.call(60, Bench.verify_alone, problem, dataclasses.replace(kernel, further_checks=True))
     assert (verdict.outcome, verdict.detail[:13]) == (Outcome.WRONG, "with outliers")
 
 

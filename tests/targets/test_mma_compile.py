@@ -1,12 +1,10 @@
 """The kernels for a few tokens, as far as compilers can show them."""
 
-import doubles
 import pytest
 import samples
+from compiling import built, first_legal
 
-from tuner.build.candidates import Builder, Compiled
 from tuner.core.ops.matmul.problem import Matmul
-from tuner.targets.backends.registry import BACKENDS
 from tuner.targets.solvers import unpacking
 from tuner.targets.solvers.buffered import BUFFERED
 from tuner.targets.solvers.mma import MMA
@@ -16,26 +14,6 @@ from tuner.targets.spaces import space as spaces
 GATED = Matmul("q4_K", 14336, 4096, glu="SWIGLU", operands=("gate",))
 ROUTED = Matmul("mxfp4", 2880, 2880, "mul_mat_id", experts=32, experts_used=4)
 LISTING = [arch for space in spaces.installed().values() if "mma" in space.solvers for arch in space.architectures]
-
-
-def first_legal(tree, arch, solver, problem):
-    space = spaces.select(arch)[0]
-    grid = space.legal(solver, problem, tree, arch, 64)
-    configs = map(solver.config, space.solvers[solver.name].first)
-    return solver.kernel(problem, next(config for config in configs if grid.code(config) is not None))
-
-
-def built(tree, arch, kernels, request):
-    space = spaces.select(arch)[0]
-    if space.backend == "cuda":
-        request.getfixturevalue("cuda_toolchain")
-    toolchain = BACKENDS["cuda"].toolchain([arch]) if space.backend == "cuda" else doubles.real_toolchain(arch)
-    builder = Builder(tree, BACKENDS[space.backend], toolchain.kernels, space.architectures[arch].warp_size)
-    # In one unit, as parsing upstream's headers takes most of the time.
-    with builder.start(kernels, spare_cores=1 << 10) as batch:
-        results = batch.results()
-    assert [result for result in results.values() if not isinstance(result, Compiled)] == []
-    return {kernel: result.resources for kernel, result in results.items()}
 
 
 def test_cards_without_matrix_instructions_do_not_list_it():

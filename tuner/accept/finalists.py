@@ -19,6 +19,7 @@ from tuner.support import progress
 
 _MAX_FINALISTS = 16
 _CHALLENGERS = 3
+_AS_GOOD = 1.08
 _PLAY_OFF_ROUNDS = 4
 _STEPS = 9
 # For one sweep over all problems' finalists.
@@ -35,7 +36,11 @@ class Finalist:
 
 def promising(trials: Sequence[Trial], min_gain: float) -> list[Trial]:
     """The search's single timings are rough, so a config need only show half the gain to be looked at closely."""
-    return [trial for trial in trials if (trial.result.cost or 1) < 1 / (1 + min_gain / 2)]
+    most = 1 / (1 + min_gain / 2)
+    # In the model they are timed at another size, which must not undo what the search has found.
+    if trials and trials[0].problem.in_model != trials[0].problem:
+        most = min(most, _AS_GOOD * (trials[0].result.cost or 1))
+    return [trial for trial in trials if (trial.result.cost or 1) < most]
 
 
 def rank(
@@ -99,8 +104,8 @@ class _Race:
             order.sort(key=lambda finalist: finalist is not best)
 
     def _times(self, problem: Problem, finalists: Sequence[Finalist], rounds: int) -> list[list[float]]:
-        leaders = {other: found[0].loadable for other, found in self.ranking.items()}
-        tables = [leaders | {problem: finalist.loadable} for finalist in finalists]
+        leaders = {other.in_model: found[0].loadable for other, found in self.ranking.items()}
+        tables = [leaders | {problem.in_model: finalist.loadable} for finalist in finalists]
         return self.stepper.time_in_turn(tables, _STEPS, rounds)
 
 

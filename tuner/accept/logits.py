@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
@@ -52,10 +53,11 @@ class Reference:
     with stock's experts imposed, over all tokens; and as it is served, by the best quarter of its tokens.
     """
 
-    def __init__(self, stock: Stepper) -> None:
+    def __init__(self, stock: Stepper, in_slots: bool = True) -> None:
         self._stock, batch = stock, stock.batch
         steps = max(stock.steps_in(_SECONDS, math.ceil(_MOST_TOKENS / batch)), math.ceil(_FEWEST_TOKENS / batch))
-        self._reading = Reading(steps * batch, batch, whole_rows=batch <= LARGEST_DECODING_BATCH)
+        several = in_slots and stock.served.placement.sequences(batch) > 1
+        self._reading = Reading(steps * batch, batch, batch <= LARGEST_DECODING_BATCH, several)
         output = stock.logits({}, self._reading, {})
         if not np.isfinite(output.logits).all():
             raise NotFinite(
@@ -84,8 +86,15 @@ class Reference:
         """Stock's spread takes time, and is left out where the error is well within the bound without it."""
         return Logits(nmse, max(MAX_NMSE, MARGIN * self._spread(routes)) if MARGIN * nmse > MAX_NMSE else MAX_NMSE)
 
+    @cached_property
+    def _one_sequence(self) -> "Reference":
+        """Batches of other sizes would take several sequences' tokens in another order, and so impose other routes."""
+        return Reference(self._stock, in_slots=False)
+
     def _spread(self, routes: Routes | None) -> float:
         """How far stock is from itself on the same tokens at other batch sizes, which take other kernels."""
+        if self._reading.in_slots:
+            return self._one_sequence._spread(routes and self._one_sequence._routes)
         if (held := routes is not None) not in self._spreads:
             tokens, own = self._reading.tokens, self._reading.batch
             largest = min(tokens, self._stock.served.placement.largest_batch)

@@ -30,8 +30,9 @@ def widest(runner: Runner, finalist: Finalist, floor: int) -> Problem | Measurem
             covered = covered.over(size, covered.sizes[-1])
         elif faster is False:
             slower = size
-        if slower and covered.sizes[0] - slower > 1 and faster is not None:
-            waiting = [(covered.sizes[0] + slower) // 2]
+        step = covered.sizes.step
+        if slower and covered.sizes[0] - slower > step and faster is not None:
+            waiting = [(covered.sizes[0] + slower) // (2 * step) * step]
         elif slower:
             break
     return covered

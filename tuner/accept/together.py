@@ -61,9 +61,10 @@ def fault(
 
 
 def missed(stepper: Stepper, contents: Contents, expected: Mapping[Problem, str]) -> str | None:
-    wanted = {(problem.tuned_at, name) for problem, name in expected.items() if problem.batch == stepper.batch}
-    absent = wanted - {(dispatch.problem, dispatch.kernel) for dispatch in stepper.dispatches(contents)}
-    return f"the model does not dispatch it for {min(absent)[0]}" if absent else None
+    ran = {(seen.problem.series, seen.problem.batch, seen.kernel) for seen in stepper.dispatches(contents)}
+    due = (problem for problem in expected if problem.batch == stepper.batch and problem.least_depth <= stepper.depth)
+    absent = [problem for problem in due if (problem.series, problem.batch, expected[problem]) not in ran]
+    return f"the model does not dispatch it for {min(absent).tuned_at}" if absent else None
 
 
 def differing(logits: Logits) -> str:
@@ -79,6 +80,8 @@ def timed_test(batch: int, step_seconds: float, placement: Placement) -> tuple[s
 def speed(stepper: Stepper, contents: Contents, decides: bool = False, until: float | None = None) -> EndToEnd:
     """One that `decides` whether a build is delivered gets more rounds, if the first leave that open."""
     test, steps = timed_test(stepper.batch, stepper.seconds, stepper.served.placement)
+    if stepper.depth:
+        test, steps = stepper.test, _steps(stepper.batch, stepper.seconds, _FEW_TOKENS) // 2 or 1
     stock, tuned = stepper.time_in_turn([{}, contents], steps, _ROUNDS)
     more = stepper.steps_in(_DECIDING_SECONDS / (2 * steps), _TIMES_AS_MANY * _ROUNDS)
     open_question = decides and not speed_up(stock, tuned, _CONFIDENCE).significant

@@ -18,6 +18,7 @@ from tuner.search.searcher import Searcher
 from tuner.support import progress
 
 _CONFIGS_PER_PROBLEM = 3
+_FILLING_SECONDS = 15
 
 
 @dataclass(frozen=True)
@@ -43,7 +44,13 @@ class Check:
             reference = self._runner.again_if_lost(partial(Reference, stepper))
             for turn in range(1, _CONFIGS_PER_PROBLEM + 1):
                 with progress.task("Checking the whole model"):
-                    passed, failed = self._sifted(stepper, reference, kept, proposed, suspect_batch is not None)
+                    shallow = [record for record in proposed if not record.problem.least_depth]
+                    passed, failed = self._sifted(stepper, reference, kept, shallow, suspect_batch is not None)
+                    for record in (record for record in proposed if record.problem.least_depth):
+                        if reason := self._deep_fault(stepper, [record, *passed, *kept]):
+                            failed.append((record, reason))
+                        else:
+                            passed.append(record)
                 kept, withdrawn = kept + passed, withdrawn + failed
                 for record, reason in failed:
                     records[record.problem.tuned_at] = self._withdraw(record, reason)
@@ -81,6 +88,16 @@ class Check:
             return passed, failed
         failed += [(record, costly[record.problem]) for record in passed if record.problem in costly]
         return [record for record in passed if record.problem not in costly], failed
+
+    def _deep_fault(self, shallow: Stepper, records: list[Record]) -> str | None:
+        """For the first of them, which no step reaches while the context is nearly empty."""
+        stepper = dataclasses.replace(shallow, depth=records[0].problem.least_depth)
+        if stepper.depth > min(self.workload.depth_in(_FILLING_SECONDS, stepper.depth * 2), stepper.room() // 2):
+            return f"it gains only from a depth of {stepper.depth} on, where the model cannot be checked"
+        contents = self._runner.builder.contents(records)
+        return self._runner.again_if_lost(
+            lambda: together.fault(stepper, Reference(stepper), contents, False, self.until)
+        )
 
     def _withdraw(self, record: Record, reason: str) -> Record:
         """Gives stock's record. Where there is no time for a runner-up, the next run decides again."""

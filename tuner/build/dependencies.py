@@ -55,7 +55,8 @@ def fingerprint(tree: Tree, backend: Backend) -> str:
     """Changes when a source of any of the backend's solvers does."""
     sources = of(tree, backend, backend.solvers)
     theirs = (tree.read(name).replace("\r\n", "\n") for name in sources.upstream)
-    return paths.digest(*(path.read_text("utf-8") for path in sources.ours), *theirs)
+    ours = *sources.ours, *(path for solver in backend.solvers for path in solver.generators)
+    return paths.digest(*(path.read_text("utf-8") for path in ours), *theirs)
 
 
 def _with_our_headers(files: list[Path]) -> dict[Path, str]:

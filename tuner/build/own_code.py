@@ -57,12 +57,12 @@ class OwnCode:
         """Reading the sources takes seconds, so it is kept in the cache."""
         kernel = solver and solver.kernel(problem, tuple((name, values[0]) for name, values in solver.domain.items()))
         text = kernel.solver.render(kernel, self.tree, _ANY_WARP_SIZE) if kernel else ""
-        note = paths.cache("kernels", self.whole) / f"{paths.digest(self._method, text, problem.type)}.json"
+        note = paths.cache("kernels", self.whole) / f"{paths.digest(self._method, text, problem.types)}.json"
         with suppress(FileNotFoundError, ValueError):
             return str(json.loads(note.read_bytes()))
         roots = self._solver_roots(kernel.solver, text, kernel.symbol) if kernel else self._stock_roots()
         quantized = (kind for kind in self.tree.types.values() if kind.block and kind.block.values > 1)
-        others = {kind.enum for kind in quantized if kind.name != problem.type}
+        others = {kind.enum for kind in quantized if kind.name not in problem.types}
         reached = reach.sliced(roots, [*self._units.values(), *self._services], self._facts, others)
         run = sorted(dependencies.run_by(self.tree, [solver] if solver else []))
         code = paths.digest(*reached, *(self._unsliced[name] for name in run))
@@ -100,7 +100,7 @@ class OwnCode:
         sources = dependencies.of(self.tree, self.backend, self.backend.solvers)
         ours = {path.name: path.read_text("utf-8") for path in sources.ours}
         # A header of one solver's unsliced files may be another's too.
-        sliced = (name for name in sources.upstream if name not in self._unsliced or name.endswith(".h"))
+        sliced = (name for name in sources.upstream if name not in self._unsliced or name.endswith((".h", ".cuh")))
         return ours | {name: self.tree.read(name) for name in sliced}
 
     @cached_property

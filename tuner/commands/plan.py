@@ -8,7 +8,7 @@ from tuner.build import fitness
 from tuner.build.candidates import Builder, Compiled, require_a_working_compiler
 from tuner.commands import forecast
 from tuner.core.config import Config
-from tuner.core.problem import Problem
+from tuner.core.problem import Problem, served_parts
 from tuner.llamacpp.model import estimate
 from tuner.llamacpp.model.footprint import OFFLOADED_BATCH, Footprint
 from tuner.llamacpp.source import architectures, default
@@ -116,16 +116,21 @@ def _dispatched(
     """The problems that a run would tune, each with its calls and its share of a step's matmuls on the device."""
     tree, backend = footprint.tree, BACKENDS[space.backend]
     found: dict[Problem, tuple[int, float]] = {}
-    skipped = []
+    skipped, placed = [], request.served_on(backend, request.placement)
     for size in request.batches.covering(backend.rungs):
         kept = footprint.on_cpu if size < OFFLOADED_BATCH else ()
-        calls, left_out = estimate.problems(request.model, tree, size, backend.fuses, kept)
+        whole, left_out = estimate.problems(request.model, tree, size, backend.fuses, kept, placed)
+        room = (placed.context or request.model.count("context_length")) // (
+            placed.sequences(size) or 1 if placed.shared_cache else placed.slots
+        )
+        calls = served_parts(whole, lambda problem: bool(space.solvers_for(problem, tree)))
         skipped += left_out
         for problem, share in sorted(forecast.shares(calls, footprint.read(size)).items(), key=lambda item: -item[1]):
             if space.solvers_for(problem, tree):
-                found[problem] = len(calls[problem]), share
+                found[problem.within(room)] = len(calls[problem]), share
             else:
-                skipped += [estimate.Skipped(tensor, estimate.no_solver(problem)) for tensor in calls[problem]]
+                tensors = sorted(problem.tensors(calls[problem]))
+                skipped += [estimate.Skipped(tensor, estimate.no_solver(problem)) for tensor in tensors]
     return found, list(dict.fromkeys(skipped))
 
 

@@ -10,7 +10,7 @@ class Loadable(Protocol):
     def name(self) -> str: ...
 
     @property
-    def half_inputs(self) -> bool:
+    def further_checks(self) -> bool:
         """It computes on float16 activations, so it must show that it survives outliers."""
 
     def address(self) -> int:

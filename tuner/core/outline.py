@@ -17,7 +17,24 @@ class Weights:
 
 
 @dataclass(frozen=True)
+class Heads:
+    """One layer's attention, under the user's flags."""
+
+    cache: str
+    """The name of its keys."""
+    key_type: str
+    value_type: str
+    size: int
+    count: int
+    kv_count: int
+    sinks: bool
+
+
+@dataclass(frozen=True)
 class ModelOutline:
     architecture: str
     tensor_names: Collection[str]
     weights: Sequence[Weights]
+    heads: Sequence[Heads] = ()
+    sequences: int = 1
+    """Among which the step's tokens are shared out."""

@@ -2,7 +2,7 @@
 
 import dataclasses
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Container, Mapping, Sequence
+from collections.abc import Callable, Collection, Container, Iterable, Mapping, Sequence
 from functools import cached_property, lru_cache
 from pathlib import Path
 from types import ModuleType
@@ -52,6 +52,10 @@ class Problem(ABC):
     """The struct that its kernels are launched with."""
     columns: ClassVar[Sequence[str]]
     """The fields that a CSV export shows beside the key."""
+    least_calls: ClassVar[int] = 1
+    """In a step. With fewer it is not worth a search."""
+    essential: ClassVar[bool] = True
+    """Whether a run stops if stock fails on its rig. Otherwise the problem is left to stock."""
 
     op: str
     type: str
@@ -90,9 +94,9 @@ class Problem(ABC):
     def is_possible(self) -> bool:
         """Whether any llama.cpp could dispatch it. A key may come from anyone's file."""
 
-    @abstractmethod
     def lacking_in(self, ggml: Ggml) -> str | None:
         """What it needs and this llama.cpp has not, as in "type q9_K"."""
+        return next((f"type {name}" for name in self.types if name not in ggml.types), None)
 
     @property
     @abstractmethod
@@ -145,6 +149,29 @@ class Problem(ABC):
         """All that its calls read, from the one name that the hook gives for each."""
         return set(named)
 
+    @property
+    def types(self) -> list[str]:
+        """All that it has code for."""
+        return [self.type]
+
+    def apart(self) -> list[Self]:
+        """What a step dispatches in its place if it has no record, as far as that can be tuned."""
+        return []
+
+    def within(self, context: int) -> Self:
+        """As it is tuned where each sequence may grow to this many tokens."""
+        return self
+
+    @property
+    def in_model(self) -> Self:
+        """Over the sizes that a step has at any depth of the context."""
+        return self
+
+    @property
+    def least_depth(self) -> int:
+        """The tokens that the context must hold for a step to reach its record."""
+        return 0
+
     def at(self, size: int) -> Self:
         return self.over(size, size)
 
@@ -180,6 +207,16 @@ class Problem(ABC):
 
         written = core_schema.plain_serializer_function_ser_schema(dataclasses.asdict)
         return core_schema.no_info_plain_validator_function(read, serialization=written)
+
+
+def served_parts(calls: Mapping[Problem, Iterable[str]], served: Callable[[Problem], bool]) -> dict[Problem, list[str]]:
+    """A fusion that is not `served` gives way to its parts. Each problem has the tensors of every call, with commas."""
+    found: dict[Problem, list[str]] = {}
+    for whole, named in calls.items():
+        parts, tensors = ([] if served(whole) else whole.apart()), list(named)
+        for at, part in enumerate(parts or [whole]):
+            found.setdefault(part, []).extend(names.split(",")[at] if len(parts) > 1 else names for names in tensors)
+    return found
 
 
 OPS: Registry[type[Problem]] = Registry("tuner.ops")

@@ -105,6 +105,13 @@ class Speed(Pair, frozen=True):
         return "faster" if self.ci[0] > 1 else "slower" if self.ci[1] < 1 else "no significant change"
 
 
+class DeepSpeed(_Value, frozen=True):
+    test: str
+    depth: NonNegativeInt
+    """The tokens that the context held."""
+    speed: Speed
+
+
 class StepTimes(_Value, frozen=True):
     """Nanoseconds by category."""
 
@@ -162,6 +169,7 @@ class Result(_Value, frozen=True):
     withdrawn: list[Withdrawn]
     logits: LogitsCheck
     end_to_end: dict[str, Speed]
+    at_depth: list[DeepSpeed] = []
     breakdown: dict[str, StepTimes] | None = None
     bandwidth_bytes_per_second: float | None = None
     decisions: list[SteeringNote] = []

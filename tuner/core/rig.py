@@ -54,14 +54,19 @@ class NativeRig(Protocol):
 
 
 class Rig(Protocol):
-    native: NativeRig
     calls: int
     """In one timed pass."""
     call_bytes: int
     """What one call must read."""
 
+    @property
+    def native(self) -> NativeRig: ...
+
     def resize(self, size: int) -> None:
         """Along the op's axis. What does not depend on it stays."""
 
-    def checks(self, stock: bool, half_inputs: bool) -> Iterator[Judge]:
-        """Writes fresh inputs for each, and knows their reference. The last ones stay for timing."""
+    def checks(self, stock: bool, further_checks: bool) -> Iterator[Judge]:
+        """Writes fresh inputs for each, and knows their reference. The last ones stay for timing.
+
+        The op says what its further checks are, which only some solvers can pass.
+        """

@@ -18,7 +18,7 @@ SWITCH = dict.fromkeys(("on", "enabled", "true", "1"), 1) | dict.fromkeys(("off"
 _FLASH_ATTENTION = SWITCH | {"auto": -1, "-1": -1}
 _CACHE_TYPES = ("f32", "f16", "bf16", "f8_e4m3", "q8_0", "q4_0", "q4_1", "iq4_nl", "q5_0", "q5_1")
 _DEFAULT_CONTEXT = 4096
-_MOST_SLOTS = 256
+_MOST_SLOTS, _SPARE_SLOTS = 256, 4
 
 
 @dataclass(frozen=True)
@@ -41,11 +41,21 @@ class Placement:
     slots: int = 1
     drafted: int = 0
     """The tokens that a slot's step has beside its own."""
+    shared_cache: bool = False
 
     @property
     def largest_batch(self) -> int:
         """The most tokens that llama.cpp multiplies at once."""
         return min(size for size in (self.ubatch, self.batch, self.context, 1 << 16) if size)
+
+    def with_spare_slots(self) -> "Placement":
+        """As the server runs without -np. Steps with a draft for several slots are left to an explicit one."""
+        chosen = self.drafted or any(flag.field == "slots" for flag in filter(None, map(_BY_NAME.get, self.flags)))
+        return self if chosen else dataclasses.replace(self, slots=_SPARE_SLOTS, shared_cache=True)
+
+    def owners(self, batch: int) -> list[int]:
+        """The sequence of each of a step's tokens."""
+        return [at * self.sequences(batch) // batch for at in range(batch)]
 
     def sequences(self, batch: int) -> int:
         """How many slots generate in a step of this size. 0 if it can only be a piece of a prompt."""

@@ -21,7 +21,7 @@ class NoRoom(MachineFault):
 
 
 def stock_is_wrong(problem: Problem, verdict: Measurement) -> bool:
-    return verdict.outcome == Outcome.WRONG and not problem.stock_is_inexact
+    return verdict.outcome == Outcome.WRONG and problem.essential and not problem.stock_is_inexact
 
 
 @dataclass
@@ -47,6 +47,8 @@ class Runner:
         except MemoryError as error:
             raise NoRoom(f"The device has no memory to measure {problem}: {error}.") from None
         except Died as error:
+            if not problem.essential:
+                return Baseline(Measurement(Outcome.FAILED, f"stock fails: {error}"))
             raise TunerError(f"Stock llama.cpp fails on {problem}: {error}") from None
         by_design = self.builder.backend.stock_sums_in_half and problem.batch > 1 and "NMSE" in baseline.verdict.detail
         if stock_is_wrong(problem, baseline.verdict) and not by_design:

@@ -34,24 +34,30 @@ class Stepper:
     batch: int
     seconds: float = SET_UP_SECONDS
     """What a step takes with stock, once that is known."""
+    depth: int = 0
+    """The tokens that each sequence holds before the first step."""
 
     @property
     def test(self) -> str:
         return test_name(self.batch, self.served.placement)
 
+    def room(self) -> int:
+        """The tokens that each of its sequences can hold."""
+        return self._loaded().call(SET_UP_SECONDS, Bench.room, self.batch)
+
     def dispatches(self, contents: Contents) -> list[Dispatch]:
-        return self._loaded().call(self._timeout(1), Bench.dispatches, contents, self.batch)
+        return self._loaded().call(self._timeout(1), Bench.dispatches, contents, self.batch, self.depth)
 
     def logits(self, contents: Contents, reading: Reading, routes: Routes | None = None) -> Output:
         timeout = self._timeout(reading.tokens // min(reading.batch, self.batch))
-        return self._loaded().call(timeout, Bench.logits, contents, reading, routes)
+        return self._loaded().call(timeout, Bench.logits, contents, reading, routes, self.depth)
 
     def time_in_turn(self, tables: Sequence[Contents], steps: int, rounds: int) -> list[list[float]]:
         timeout = self._timeout(len(tables) * rounds * (steps + _UNTIMED_STEPS))
-        return self._loaded().call(timeout, Bench.time_steps, tables, self.batch, steps, rounds)
+        return self._loaded().call(timeout, Bench.time_steps, tables, self.batch, steps, rounds, self.depth)
 
     def trace(self, contents: Contents, steps: int) -> Traced:
-        return self._loaded().call(self._timeout(steps), Bench.trace_steps, contents, self.batch, steps)
+        return self._loaded().call(self._timeout(steps), Bench.trace_steps, contents, self.batch, steps, self.depth)
 
     def steps_in(self, seconds: float, most: int) -> int:
         return min(max(int(seconds / self.seconds), 1), most)
@@ -61,4 +67,5 @@ class Stepper:
         return self.worker
 
     def _timeout(self, steps: int) -> float:
-        return timeout_for((steps + _UNTIMED_STEPS) * self.seconds)
+        filling = SET_UP_SECONDS if self.depth else 0
+        return timeout_for((steps + _UNTIMED_STEPS) * self.seconds) + filling

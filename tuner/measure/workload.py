@@ -1,14 +1,18 @@
 """The problems that a model really dispatches, and how much of its time they take."""
 
-from collections.abc import Iterable, Sequence
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 
-from tuner.core.problem import Problem
+from tuner.core.config import STOCK
+from tuner.core.problem import Problem, served_parts
 from tuner.core.records import Outcome
 from tuner.llamacpp.batches import Batches, floor
 from tuner.llamacpp.model import estimate, uses
 from tuner.llamacpp.model.estimate import Skipped
 from tuner.llamacpp.model.resolve import Model
+from tuner.llamacpp.source.tree import Tree
 from tuner.measure.runner import NoRoom, Runner
 from tuner.measure.served import ServedModel, Stepper, test_name
 from tuner.measure.worker.bench import Baseline
@@ -53,6 +57,11 @@ class Workload:
     def tunable_share(self, batch: int) -> float:
         return sum(job.share for job in self.jobs if job.problem.batch == batch)
 
+    def depth_in(self, seconds: float, most: int) -> int:
+        """The largest power of two of tokens, up to `most`, that stock reads in so long. At least 256."""
+        rate = max(batch / step for batch, step in self.step_seconds.items())
+        return 1 << max(int(min(rate * seconds, most)).bit_length() - 1, 8)
+
     def steppers(self, worker: Worker) -> list[Stepper]:
         return [Stepper(worker, self.served, batch, seconds) for batch, seconds in self.step_seconds.items()]
 
@@ -81,14 +90,17 @@ def measure(runner: Runner, space: Space, model: Model, served: ServedModel, bat
     sizes = batches.covering(backend.rungs)
     minor = tuple(size for size in sizes if size not in batches.main)
     dispatches, steps = _dispatched(runner, served, sizes)
+    rooms = {batch: Stepper(runner.worker, served, batch).room() for batch in sizes}
     reasons: dict[str, str] = {}
     timed: list[tuple[Dispatch, Baseline]] = []
-    for dispatch in dispatches:
-        result = _baseline(runner, space, dispatch)
+    tuned_as: dict[Problem, tuple[Problem, Baseline]] = {}
+    for dispatch in _tunable(dispatches, space, tree):
+        problem, result = dispatch.problem, _baseline(runner, space, dispatch)
         if isinstance(result, str):
-            reasons = dict.fromkeys(dispatch.calls, result) | reasons
+            reasons = dict.fromkeys(_tensors([dispatch]), result) | reasons
         else:
             timed.append((dispatch, result))
+            tuned_as[problem] = _deepest(runner, problem, rooms[problem.batch]) or (problem, result)
 
     jobs = []
     for batch, step_seconds in steps.items():
@@ -97,9 +109,9 @@ def measure(runner: Runner, space: Space, model: Model, served: ServedModel, bat
         # A problem can take longer alone than in the model, where kernels overlap; still, shares cannot pass the whole.
         whole = max(step_seconds, sum(seconds))
         rest = MINOR_WEIGHT if batch in minor else 1, floor(batch, sizes)
-        jobs += [
-            Job(d.problem, d.calls.total(), b, own / whole, *rest) for (d, b), own in zip(here, seconds, strict=True)
-        ]
+        for (dispatch, _), own in zip(here, seconds, strict=True):
+            problem, baseline = tuned_as[dispatch.problem]
+            jobs.append(Job(problem, dispatch.calls.total(), baseline, own / whole, *rest))
 
     tuned = _tensors(dispatch for dispatch, _ in timed)
     skipped = [
@@ -111,6 +123,25 @@ def measure(runner: Runner, space: Space, model: Model, served: ServedModel, bat
         raise TunerError(f"Nothing can be tuned. {estimate.summary(skipped)}")
     jobs.sort(key=lambda job: (job.problem.batch, -job.share))
     return Workload(jobs, skipped, served, steps, minor)
+
+
+def _tunable(dispatches: Sequence[Dispatch], space: Space, tree: Tree) -> Iterator[Dispatch]:
+    for target in dict.fromkeys(dispatch.target for dispatch in dispatches):
+        own = (one for one in dispatches if one.target == target and one.calls.total() >= one.problem.least_calls)
+        calls = served_parts(
+            {one.problem: one.calls.elements() for one in own}, lambda p: bool(space.solvers_for(p, tree))
+        )
+        yield from (Dispatch(target, problem, STOCK, 0, Counter(tensors)) for problem, tensors in calls.items())
+
+
+def _deepest(runner: Runner, problem: Problem, context: int) -> tuple[Problem, Baseline] | None:
+    """At the full context or, where the device has no room for that, a part of it. None if that changes nothing."""
+    while (deep := problem.within(context)) != problem:
+        with suppress(NoRoom):
+            if (baseline := runner.open(deep)).verdict.outcome == Outcome.OK:
+                return deep, baseline
+        context = deep.sizes[-1] // 2
+    return None
 
 
 def _baseline(runner: Runner, space: Space, dispatch: Dispatch) -> Baseline | str:

@@ -8,7 +8,7 @@ from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from tuner.accept import logits, together, whole_model
+from tuner.accept import depths, logits, together, whole_model
 from tuner.accept.decision import Decision
 from tuner.build import tuned
 from tuner.core.problem import Problem
@@ -42,6 +42,8 @@ class Model:
 class _Failure:
     batch: int
     reason: str
+    deep: bool = False
+    """Whether it passed while the context was nearly empty."""
 
 
 def _give_up(name: str, error: TunerError) -> None:
@@ -120,7 +122,7 @@ class Delivery:
         setup = self.session.worker.setup
         names = {problem: kernel.name for problem, kernel in self.session.builder.table(records).items()}
         built = dataclasses.replace(setup, library_folders=[binaries, *setup.library_folders[1:]])
-        compared, speeds = [], []
+        compared, speeds, deep = [], [], list[depths.Measured]()
         with progress.task("Comparing it with stock"), Worker(built) as worker:
             for stepper in run.workload.steppers(worker):
                 reference, changed = logits.Reference(stepper), bool(_reaching(records, stepper.batch))
@@ -135,7 +137,13 @@ class Delivery:
                     return _Failure(stepper.batch, f"in the model, {error}")
                 if changed and (ratio := speeds[-1].ratio.value) < 1:
                     return _Failure(stepper.batch, f"the model is slower with it: {ratio:.3f}x")
-        return PassedModel(run, logits.closest(compared), speeds, self.session.runner.bandwidth)
+            for stepper in depths.steppers(run.workload, worker):
+                decides = bool(_attending(records, stepper.batch))
+                if isinstance(found := depths.measure(run.workload, stepper, decides, self.until), str):
+                    return _Failure(stepper.batch, found, deep=True)
+                compared.append(found[0])
+                deep += found[1]
+        return PassedModel(run, logits.closest(compared), speeds, self.session.runner.bandwidth, deep)
 
     def _speed(self, stepper: Stepper, decides: bool, with_energy: bool) -> together.EndToEnd:
         retaker = self.session.runner.retaker
@@ -152,6 +160,8 @@ class Delivery:
         """Without the offenders or, if they cannot be told, without all that the failing test runs."""
         test, own = run.workload.test(failure.batch), decision.about(model.problems).records
         suspects = _reaching(own, failure.batch) or [record for record in own if record.tuned]
+        if failure.deep:
+            suspects, bisect = _attending(own, failure.batch) or suspects, False
         if not suspects:
             raise TunerError(f"Nothing was delivered: even with no tuned kernel, in {test} {failure.reason}.")
         progress.say(f"The build is not delivered: in {test}, {failure.reason}.")
@@ -174,3 +184,7 @@ class Delivery:
 
 def _reaching(records: Sequence[Record], batch: int) -> list[Record]:
     return [r for r in records if r.tuned and r.problem.runs_at(batch)]
+
+
+def _attending(records: Sequence[Record], batch: int) -> list[Record]:
+    return [record for record in _reaching(records, batch) if record.problem.axis == depths.AXIS]

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from tuner.accept import depths
 from tuner.accept.decision import Decision
 from tuner.accept.logits import Logits
 from tuner.accept.together import EndToEnd
@@ -12,6 +13,7 @@ from tuner.core.problem import Problem
 from tuner.core.records import Profile, Record
 from tuner.core.result import (
     Counters,
+    DeepSpeed,
     Launch,
     LogitsCheck,
     Pair,
@@ -40,6 +42,7 @@ class PassedModel:
     speeds: list[EndToEnd]
     """One for each of the workload's batch sizes."""
     bandwidth: float | None
+    deep: Sequence[depths.Measured] = ()
 
 
 def of(
@@ -73,6 +76,7 @@ def of(
         logits=LogitsCheck(nmse=passed.logits.nmse, bound=passed.logits.bound),
         end_to_end={speed.test: _speed(speed) for speed in passed.speeds},
         breakdown={speed.test: StepTimes(**breakdown[batch]) for batch, speed in tests.items() if batch in breakdown},
+        at_depth=[DeepSpeed(test=own.test, depth=depth, speed=_speed(own)) for depth, own in passed.deep],
         bandwidth_bytes_per_second=passed.bandwidth,
         decisions=evidence.steering(),
         history=evidence.history(),

@@ -13,6 +13,7 @@ from tuner.database.target_store import TargetStore
 from tuner.llamacpp import placement
 from tuner.llamacpp.batches import Batches
 from tuner.llamacpp.model import resolve, substitute
+from tuner.llamacpp.placement import Placement
 from tuner.measure import workload
 from tuner.measure.profiles import Profiler
 from tuner.measure.runner import Runner
@@ -24,7 +25,7 @@ from tuner.search.limits import FindMode
 from tuner.search.searcher import Searcher
 from tuner.session.options import Options
 from tuner.support import output, paths, progress
-from tuner.targets.backends.interface import Device
+from tuner.targets.backends.interface import Backend, Device
 from tuner.targets.spaces.space import Space
 
 
@@ -33,7 +34,7 @@ class Request:
     """A model, and how it is served."""
 
     model: resolve.Model
-    placement: placement.Placement
+    placement: Placement
     batches: Batches
 
     @classmethod
@@ -43,6 +44,10 @@ class Request:
         batches = Batches.of(options.batches, placed)
         # The ranges of the main sizes then reach down as far as they gain.
         return cls(model, placed, Batches(batches.main, True) if options.find_mode == FindMode.QUICK else batches)
+
+    def served_on(self, backend: Backend, placed: Placement) -> Placement:
+        """Only attention and the fusions tell a step of several sequences from a piece of a prompt."""
+        return placed.with_spare_slots() if backend.fuses and not self.batches.listed else placed
 
 
 @dataclass(frozen=True)
@@ -116,4 +121,5 @@ class Session:
         with progress.task("Measuring the workload"):
             backend, worker = self.builder.backend, self.worker
             placed = backend.placed(request.placement, file, self.base.bin, worker.setup.env, worker.stop)
-            return workload.measure(self.runner, self.space, request.model, ServedModel(file, placed), request.batches)
+            served = ServedModel(file, request.served_on(backend, placed))
+            return workload.measure(self.runner, self.space, request.model, served, request.batches)

@@ -13,13 +13,13 @@ inline tuner_problem problem_of(const py::handle & p) {
              number("k"),       number("batch_min"),    number("batch_max"),
              number("experts"), number("experts_used"), name("glu"),
              uint32_t(number("operand_bits")),          number("precision_sum"),
-             number("precision_input") };
+             number("precision_input"),                          nullptr };
 }
 
 inline void bind(py::module_ & m) {
     py::class_<rig>(m, "MatmulRig")
         .def(py::init([](const device & owner, const py::handle & problem, int copies, size_t band) {
-                 return std::make_unique<rig>(owner, problem_of(problem), copies, band);
+                 return std::make_unique<rig>(owner, problem_of(problem), problem.attr("siblings").cast<rig::sibling_list>(), copies, band);
              }),
              py::keep_alive<1, 2>())
         .def("set_batch", &rig::set_batch)

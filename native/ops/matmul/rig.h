@@ -9,32 +9,41 @@
 #include <deque>
 #include <map>
 #include <memory>
-#include <mutex>
 
 namespace matmul {
 
 class rig {
 public:
-    rig(const device & owner, const tuner_problem & p, int copies, size_t band) :
+    using sibling_list = std::vector<std::pair<std::string, int64_t>>;  // type and rows
+
+    // Large enough to show whether it is added.
+    static constexpr float norm_epsilon = 0.25f;
+
+    rig(const device & owner, const tuner_problem & p, const sibling_list & siblings, int copies, size_t band) :
         owner(owner), p(p), band(band), weights_context(new_context(4 * copies)) {
         for (int op = 0; op < GGML_GLU_OP_COUNT; ++op) {
             glu = std::strcmp(p.glu, ggml_glu_op_name(ggml_glu_op(op))) == 0 ? ggml_glu_op(op) : glu;
         }
         const bool gated = p.operands & TUNER_GATE, shared = p.operands & TUNER_SHARED_EXPERT;
         const auto memory = p.operands & TUNER_REPACKED ? owner.repacking_memory() : owner.plain_memory();
-        const auto add    = [&](const char * name, bool present, int experts) {
+        const auto add_as = [&](const std::string & name, bool present, const std::string & type, int64_t rows, int experts) {
             for (int copy = 0; present && copy < copies; ++copy) {
-                ggml_tensor * matrix = ggml_new_tensor_3d(weights_context.get(), type_named(p.type), p.k, p.rows, experts);
-                rotation[name].push_back(ggml_set_name(matrix, name));
+                ggml_tensor * matrix = ggml_new_tensor_3d(weights_context.get(), type_named(type), p.k, rows, experts);
+                rotation[name].push_back(ggml_set_name(matrix, name.c_str()));
             }
             if (present) {
                 matrices.try_emplace(name, memory, rotation[name][0], band);
             }
         };
+        const auto add = [&](const char * name, bool present, int experts) { add_as(name, present, p.type, p.rows, experts); };
         add("weights", true, std::max(p.experts, 1));
         add("gate", gated, std::max(p.experts, 1));
         add("shared_weights", shared, 1);
         add("shared_gate", shared, 1);
+        for (size_t i = 0; i < siblings.size(); ++i) {
+            prefixes.push_back("sibling" + std::to_string(i) + "_");
+            add_as(prefixes.back() + "weights", true, siblings[i].first, siblings[i].second, 1);
+        }
         if (p.operands & TUNER_REPACKED && !rotation["weights"][0]->extra) {
             throw std::invalid_argument("llama.cpp does not repack these weights on this CPU");
         }
@@ -60,6 +69,7 @@ public:
             }
         };
         add("input", true, GGML_TYPE_F32, p.k, tuner_input_columns(&p));
+        add("norm", p.operands & TUNER_NORM, GGML_TYPE_F32, p.k, 1);
         add("ids", p.experts, GGML_TYPE_I32, p.experts_used, batch);
         add("bias", p.operands & TUNER_BIAS, GGML_TYPE_F32, p.rows, biases);
         add("gate_bias", p.operands & TUNER_GATE_BIAS, GGML_TYPE_F32, p.rows, biases);
@@ -118,24 +128,17 @@ public:
 
     // Runs the problem once, into NaN. Gives the name of a buffer whose bands were written to, or "".
     std::string run() {
-        for (const char * name : { "output", "shared_output" }) {
-            if (find(name)) {
-                now->tensors.at(name).poison();
+        for (auto & [name, memory] : now->tensors) {
+            if (name.find("output") != std::string::npos) {
+                memory.poison();
             }
         }
-        running = this;
-        ggml_tuner_lend_workspace(lend);
-        owner.enqueue(now->check);
-        owner.wait();
-        ggml_tuner_lend_workspace(nullptr);
-
-        std::string damaged;
+        std::string damaged = run_with_guarded_workspace(owner, now->check, band) ? "" : "workspace";
         for (const auto * group : { &matrices, &now->tensors }) {
             for (const auto & [name, memory] : *group) {
                 damaged = memory.intact() ? damaged : name;
             }
         }
-        now->tensors.erase("workspace");
         return damaged;
     }
 
@@ -148,7 +151,7 @@ private:
 
     // What depends on the batch size.
     struct stage {
-        ggml_context_ptr               context, ids_context, lent_context;
+        ggml_context_ptr               context, ids_context;
         std::vector<ggml_context_ptr>  graph_contexts;
         std::map<std::string, guarded> tensors;
         std::deque<guarded>            check_scratch, timed_scratch;
@@ -188,7 +191,10 @@ private:
         }
     }
 
-    ggml_tensor * neighbour() const { return ggml_rms_norm(now->context.get(), find("input"), 1e-5f); }
+    // A second norm would make a run of small nodes with the problem's own.
+    ggml_tensor * neighbour() const {
+        return find("norm") ? ggml_sqr(now->context.get(), find("input")) : ggml_rms_norm(now->context.get(), find("input"), 1e-5f);
+    }
 
     ggml_tensor * project(ggml_tensor * input, ggml_tensor * ids, ggml_tensor * matrix, ggml_tensor * scale, ggml_tensor * bias) const {
         ggml_context * c   = now->context.get();
@@ -206,7 +212,10 @@ private:
     // The nodes in the order that a model has them, which is what the backend's fusion looks for. Gives the outputs.
     std::map<std::string, ggml_tensor *> append_call(ggml_cgraph * graph, ggml_tensor * input, ggml_tensor * ids, size_t call) const {
         std::map<std::string, ggml_tensor *> outputs;
-        for (const std::string prefix : { "", "shared_" }) {
+        if (find("norm")) {
+            input = ggml_mul(now->context.get(), ggml_rms_norm(now->context.get(), input, norm_epsilon), find("norm"));
+        }
+        for (const std::string & prefix : prefixes) {
             if (!rotation.count(prefix + "weights")) {
                 continue;
             }
@@ -225,27 +234,17 @@ private:
             }
             ggml_build_forward_expand(graph, outputs[prefix + "output"] = out);
         }
+        // A norm is not folded into a graph's last node.
+        if (find("norm")) {
+            ggml_build_forward_expand(graph, ggml_transpose(now->context.get(), find("norm")));
+        }
         return outputs;
     }
-
-    // The workspace gets bands and NaN too. On the CPU every thread asks for it.
-    static void * lend(size_t bytes) {
-        static std::mutex           mutex;
-        std::lock_guard<std::mutex> lock(mutex);
-        stage &                     now = *running->now;
-        if (!running->find("workspace")) {
-            now.lent_context = new_context(1);
-            now.tensors.try_emplace("workspace", running->owner, ggml_new_tensor_1d(now.lent_context.get(), GGML_TYPE_I8, bytes),
-                                    running->band);
-        }
-        return running->find("workspace")->data;
-    }
-
-    static inline rig * running = nullptr;
 
     const device &                                    owner;
     tuner_problem                                     p;
     const size_t                                      band;
+    std::vector<std::string>                          prefixes = { "", "shared_" };
     ggml_glu_op                                       glu = GGML_GLU_OP_SWIGLU;
     ggml_context_ptr                                  weights_context;
     std::map<std::string, guarded>                    matrices;

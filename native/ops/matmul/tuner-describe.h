@@ -61,8 +61,8 @@ static inline bool tuner_describe(struct tuner_call * call, const struct ggml_te
 }
 
 static inline void tuner_matmul_spell(const void * call, char * text, size_t room) {
-    static const char * const    names[] = { "gate",       "bias",          "gate_bias",     "scale",
-                                             "gate_scale", "shared_expert", "expert_inputs", "repacked" };
+    static const char * const    names[] = { "gate",          "bias",          "gate_bias", "scale", "gate_scale",
+                                             "shared_expert", "expert_inputs", "repacked",  "norm" };
     const struct tuner_problem * p       = &((const struct tuner_call *) call)->problem;
     char                         operands[96] = "none";
     for (int bit = 0, used = 0; bit < (int) (sizeof(names) / sizeof(*names)); ++bit) {
@@ -70,16 +70,16 @@ static inline void tuner_matmul_spell(const void * call, char * text, size_t roo
             used += snprintf(operands + used, sizeof(operands) - used, "%s%s", used ? "+" : "", names[bit]);
         }
     }
-    snprintf(text, room, "%s-%s-%lldx%lld-b%lld.%lld-e%d.%d-%s-%s-p%d.%d", p->op, p->type, (long long) p->rows, (long long) p->k,
-             (long long) p->batch_min, (long long) p->batch_max, p->experts, p->experts_used, p->glu, operands,
-             p->precision_sum, p->precision_input);
+    snprintf(text, room, "%s-%s-%lldx%lld%s-b%lld.%lld-e%d.%d-%s-%s-p%d.%d", p->op, p->type, (long long) p->rows, (long long) p->k,
+             p->siblings ? p->siblings : "", (long long) p->batch_min, (long long) p->batch_max, p->experts, p->experts_used,
+             p->glu, operands, p->precision_sum, p->precision_input);
 }
 
 static inline struct tuner_request tuner_matmul_request(const char * target, const struct tuner_call * call) {
     const struct tuner_problem * p       = &call->problem;
     const struct tuner_request   request = {
         target,
-        { p->op, p->type, p->glu,
+        { p->op, p->type, p->siblings ? p->siblings : p->glu,
           { p->rows, p->k, p->experts, p->experts_used, p->operands, p->precision_sum, p->precision_input, 0 },
           p->batch_min, p->batch_max },
         call,

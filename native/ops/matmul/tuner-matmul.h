@@ -11,7 +11,10 @@ enum tuner_operand {
     TUNER_GATE_SCALE    = 1 << 4,
     TUNER_SHARED_EXPERT = 1 << 5,
     TUNER_EXPERT_INPUTS = 1 << 6,  // each used expert has its own input row
+    TUNER_NORM          = 1 << 8,  // each column of the input is divided by its RMS, and multiplied by `norm`
 };
+
+#define TUNER_MOST_SIBLINGS 3
 
 struct tuner_problem {
     const char * op;
@@ -26,6 +29,7 @@ struct tuner_problem {
     uint32_t     operands;
     int32_t      precision_sum;
     int32_t      precision_input;
+    const char * siblings;  // like +q4_K.1024+q6_K.1024, or null
 };
 
 enum tuner_family { TUNER_FAMILY_MMVQ, TUNER_FAMILY_MMQ_FEW, TUNER_FAMILY_MMQ };
@@ -50,18 +54,6 @@ struct tuner_services {
     int (*upcoming_weights)(void * context, struct tuner_span * spans, int most);
 };
 
-struct tuner_gpu {
-    void * stream;
-    int    compute_capability;  // as ggml numbers it
-    int    multiprocessors;
-    int    warp_size;
-    size_t shared_bytes;      // the most that a block may opt in to
-    bool   dependent_launch;  // a kernel may start before the one ahead of it has finished
-    bool   constant_weights;  // no kernel of this graph writes them
-    void * context;
-    const struct tuner_services * upstream;
-};
-
 // On the CPU every thread of the pool makes the same call, with its own `thread`.
 struct tuner_cpu {
     int    thread;
@@ -75,6 +67,15 @@ struct tuner_cpu {
     int64_t block_size;  // values in the smallest span that both formats can be cut at
     size_t  weight_block_bytes;
     size_t  input_block_bytes;
+};
+
+// A further matrix that multiplies the same input. Its output overlaps nothing.
+struct tuner_sibling {
+    const char * type;
+    int64_t      rows;
+    size_t       row_bytes;
+    const void * weights;
+    float *      output;
 };
 
 // Every tensor is contiguous; weights and input are 16-byte aligned. The output may overlap the input.
@@ -96,6 +97,11 @@ struct tuner_call {
     const void *    shared_weights;
     const void *    shared_gate;
     float *         shared_output;
+    const float *   norm;
+    float           norm_epsilon;
+
+    struct tuner_sibling siblings[TUNER_MOST_SIBLINGS];
+    int                  sibling_count;
 
     void *           workspace;
     struct tuner_gpu gpu;

@@ -11,8 +11,12 @@ ggml/src/ggml-cuda/ggml-cuda.cu:
       #ifdef USE_CUDA_GRAPH
           if (ggml_tuner_gpu_graphs_stale(backend->context)) { ((ggml_backend_cuda_context *) backend->context)->cuda_graphs.clear(); }
       #endif
-          ggml_tuner_gpu_graph_begins(cgraph);
-  - anchor: '^\s*int nodes_to_skip = ggml_cuda_try_fuse\(cuda_ctx, cgraph, i\);'
+          const ggml_tuner_gpu_walk tuner_walk(cgraph);
+  - anchor: &fuse '^[ \t]*int nodes_to_skip = ggml_cuda_try_fuse\(cuda_ctx, cgraph, i\);'
+    place: before
+    optional: true
+    insert: '                if (const int taken = ggml_tuner_gpu_nodes(*cuda_ctx, cgraph, i, ggml_cuda_compute_forward)) { i += taken - 1; continue; }'
+  - anchor: *fuse
     optional: true
     insert: '                if (nodes_to_skip == 0) { nodes_to_skip = ggml_tuner_gpu_fuse(*cuda_ctx, cgraph, i); }'
 
@@ -32,3 +36,9 @@ ggml/src/ggml-cuda/mmq.cu:
   - anchor: '^void ggml_cuda_mul_mat_q\([^){]*\bfusion\)\s*\{'
     optional: true
     insert: *fused
+
+ggml/src/ggml-cuda/fattn.cu:
+  - *declare
+  - anchor: '(?s)^static void ggml_cuda_flash_attn_ext_mma_f16\(.*^static void ggml_cuda_flash_attn_ext_vec\(.*^void ggml_cuda_flash_attn_ext\([^){]*\)\s*\{'
+    optional: true
+    insert: '    if (ggml_tuner_gpu_attention(ctx, dst, { ggml_cuda_flash_attn_ext_vec, ggml_cuda_flash_attn_ext_tile, ggml_cuda_flash_attn_ext_mma_f16 })) { return; }'

@@ -1,8 +1,7 @@
 // Runs of nodes that one matmul kernel can compute. Upstream fuses them for one token, and seldom for more.
 #pragma once
 
-#include "ggml-impl.h"
-#include "tuner-upstream.h"
+#include "tuner-walk.h"
 
 #include <algorithm>
 #include <cstring>
@@ -21,11 +20,6 @@ struct tuner_run {
 static inline bool tuner_is_closed(const ggml_cgraph * graph, int first, std::initializer_list<ggml_op> ops) {
     const int last = first + int(ops.size()) - 1;
     return ggml_can_fuse_subgraph(graph, first, int(ops.size()), ops.begin(), &last, 1);
-}
-
-static inline bool tuner_overlap(const ggml_tensor * a, const ggml_tensor * b) {
-    const char *from_a = static_cast<const char *>(a->data), *from_b = static_cast<const char *>(b->data);
-    return from_a < from_b + ggml_nbytes(b) && from_b < from_a + ggml_nbytes(a);
 }
 
 // What `sum` adds to `matmul`, if that is all it does.

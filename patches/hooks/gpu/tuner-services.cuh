@@ -8,6 +8,7 @@
 #include "ggml-backend-impl.h"
 #include "tuner-describe.h"
 #include "tuner-upstream.h"
+#include "tuner-walk.h"
 
 #if TUNER_HAS_MMQ_FEW
 #    include "../ggml-cuda/mmq-few.cuh"
@@ -124,15 +125,10 @@ void family_run(void * context, int family) {
     }
 }
 
-// The graph that is being sent to the device, and how far into it the calls have been followed.
-thread_local struct {
-    ggml_cgraph * graph;
-    int           node;
-} walk;
-
 int upcoming_weights(void * context, tuner_span * spans, int most) {
     constexpr int       horizon = 256;
     const tuner_frame & f       = frame_of(context);
+    tuner_walk &        walk    = tuner_walk::current();
     const int           nodes   = walk.graph ? ggml_graph_n_nodes(walk.graph) : 0;
     int                 at      = walk.node;
     while (at < nodes && ggml_graph_node(walk.graph, at) != f.output) {
@@ -145,7 +141,7 @@ int upcoming_weights(void * context, tuner_span * spans, int most) {
         const ggml_tensor * node    = ggml_graph_node(walk.graph, i);
         const ggml_tensor * weights = node->src[0];
         if (node->op != GGML_OP_MUL_MAT || weights->op != GGML_OP_NONE || !weights->buffer ||
-            weights->buffer->buft != f.weights->buffer->buft || !tuner_is_plain(weights)) {
+            weights->buffer->buft != f.weights->buffer->buft || !tuner_is_plain(weights) || walk.launched.count(node)) {
             continue;
         }
         // A problem is timed on copies of its weights under one name, and must find each of them cold.

@@ -10,15 +10,20 @@ import random
 
 import faulty
 import pytest
+import samples
 from emulated.radeon import cards, rocm
 
+from tuner.core.ops.attention import Attention
 from tuner.core.ops.matmul.problem import Matmul
+from tuner.core.ops.nodes import Nodes
 from tuner.core.records import Outcome
 from tuner.measure.worker.bench import Bench
 from tuner.measure.worker.supervisor import SET_UP_SECONDS, Worker
 from tuner.targets.solvers import unpacking
+from tuner.targets.solvers.attention import ATTEND
 from tuner.targets.solvers.blas import BLAS
 from tuner.targets.solvers.family import FAMILY
+from tuner.targets.solvers.fused import FUSED
 from tuner.targets.solvers.matmul import PLAIN_TEMPLATE, MatmulSolver
 from tuner.targets.solvers.mma import MMA
 from tuner.targets.solvers.mmq import MMQ
@@ -27,6 +32,8 @@ from tuner.targets.solvers.mmvq import MMVQ
 SEED = os.environ.get("RADEON_SEED", "0")
 REAL_COMPUTE_UNITS = 64
 MOST_DRAWS = 8
+# Upstream's attention kernels, among which the last one picks, are not in the lean build.
+OTHER_OPS = "attend", "fused", "attention_family"
 
 
 def dense(batch, glu="none", *operands):
@@ -93,7 +100,7 @@ def assert_right(card, solver, types):
 def test_the_hooks_name_the_card_and_its_space_has_no_solver_that_is_not_tested_here(card):
     assert card.worker.setup.target == f"hip-{card.arch}-{3 if card.arch.startswith('gfx9') else 6}"
     with_matrix_cores = {"mma"} if card.arch in ("gfx1201", "gfx1100", "gfx942") else set()
-    assert set(card.space.solvers) == {"mmvq", "mmq", "blas", "family", *with_matrix_cores}
+    assert set(card.space.solvers) == {"mmvq", "mmq", "blas", "family", *with_matrix_cores, *OTHER_OPS}
 
 
 def test_mmvq(card):
@@ -103,6 +110,31 @@ def test_mmvq(card):
 @pytest.mark.parametrize("card", ["gfx1201", "gfx1100", "gfx942"], indirect=True)
 def test_mma(card):
     assert_right(card, MMA, 2 * list(unpacking.ALIGNMENTS))
+
+
+def test_norms_and_siblings(card):
+    rng = random.Random(f"{SEED} {card.arch} folded")
+    for solver in (MMVQ, MMA) if "mma" in card.space.solvers else (MMVQ,):
+        assert faults(card, drawn(card, solver, samples.FOLDED, rng).items()) == []
+
+
+def test_attend(card):
+    rng = random.Random(f"{SEED} {card.arch} attend")
+    assert faults(card, drawn(card, ATTEND, samples.SMALL_ATTENTION, rng).items()) == []
+
+
+def test_fused(card):
+    rng = random.Random(f"{SEED} {card.arch} fused")
+    wanted = [Nodes(text).at(rng.choice([1, 3])) for text in samples.PROGRAMS if "524288" not in text]
+    assert faults(card, drawn(card, FUSED, wanted, rng).items()) == []
+
+
+def test_faulty_attention_fails(card, monkeypatch):
+    monkeypatch.setattr(cards.HIP, "solvers", (*cards.HIP.solvers, faulty.ATTENTION))
+    problem = Attention("f16", "f16", 64, 8, 2, tokens=2).at(512)
+    kernels = [faulty.ATTENTION.kernel(problem, (("fault", at),)) for at in range(len(faulty.ATTENTION_FAULTS))]
+    outcomes = [card.verdict(problem, kernel).outcome for kernel in card.builder.loadables(kernels)]
+    assert outcomes == [Outcome.OK, *[Outcome.WRONG] * 3]
 
 
 def test_mmq(card):

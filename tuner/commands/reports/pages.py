@@ -16,7 +16,7 @@ from tuner.support.terminal import Json
 
 _PALETTE = (
     *("#2f6fed", "#12a594", "#8e5bd9", "#f0932b", "#e5528f", "#55b4e8"),
-    *("#7fb83c", "#d9b310", "#b5714a", "#6676a3", "#c9453a", "#9aa3b2"),
+    *("#7fb83c", "#d9b310", "#b5714a", "#6676a3", "#c9453a", "#3f8f5a", "#9aa3b2"),
 )
 
 

@@ -75,6 +75,12 @@ def _tuned(result: Result) -> None:
         )
         if joules := speed.joules_per_token:
             line(f"The GPU's energy, {test}: {joules.stock:.3g} -> {joules.tuned:.3g} joules per token.")
+    for deep in result.at_depth:
+        speed = deep.speed
+        line(
+            f"At a depth of {deep.depth:,}, {deep.test}: {speed.stock:.1f} -> {speed.tuned:.1f} tokens/s, "
+            f"{speed.ratio:.3f}x."
+        )
 
 
 def report(written: Report) -> None:

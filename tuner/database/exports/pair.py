@@ -12,7 +12,7 @@ from typing import Any
 from pydantic_core import from_json, to_json
 
 from tuner.core.config import STOCK, Config, config_text
-from tuner.core.problem import Problem
+from tuner.core.problem import OPS, Problem
 from tuner.core.records import Entry, Provenance, Record, Replay, Withdrawal
 from tuner.core.target import Target
 from tuner.database.exports import files, miopen, validity
@@ -21,7 +21,7 @@ from tuner.support.errors import InputError
 from tuner.targets.solvers import read_config
 
 FIND, PERF = ".fdb.txt", ".pdb.txt"
-KIND = files.kind("a text export", re.compile(r"\s*(mul_mat(_id)?-\w+-\d+x\d+-b\S+=|$)").match)
+KIND = files.kind("a text export", re.compile(r"\s*((mul_mat(_id)?|attention|nodes)-\w+-\S+=|$)").match)
 # Whole files that an export is putting in place. If it is killed between two halves, these are the ones that count.
 PENDING = ".tuner-pending"
 BLANK = "the line is blank"
@@ -76,7 +76,7 @@ def read(path: Path) -> Contents:
     found = Contents()
     path = {files.plain_name(half): half for half in (find_path, perf_path)}.get(files.plain_name(path), path)
     lines = {half: _lines(half, found) for half in dict.fromkeys([find_path, perf_path, path]) if half.exists()}
-    if (own := lines.get(path)) and not any(key.startswith("mul_mat") for key in own):
+    if (own := lines.get(path)) and not any(key.partition("-")[0] in OPS for key in own):
         raise InputError(f"{path} holds no llama.cpp problems: its {len(own)} records are another library's.")
     for half in (find_path, perf_path):
         if half not in lines:

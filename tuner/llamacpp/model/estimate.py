@@ -1,14 +1,16 @@
 """The problems that a model will dispatch, from a model's header alone."""
 
+import re
 from collections import Counter
 from collections.abc import Container, Sequence
 from dataclasses import dataclass
 
-from tuner.core.outline import ModelOutline, Weights
+from tuner.core.outline import Heads, ModelOutline, Weights
 from tuner.core.problem import Problem, ops
 from tuner.llamacpp.model import uses
 from tuner.llamacpp.model.resolve import Model
 from tuner.llamacpp.model.uses import Use
+from tuner.llamacpp.placement import Placement
 from tuner.llamacpp.source.tree import Tree
 
 _LARGEST_FLOAT_BYTES = 2
@@ -48,9 +50,9 @@ def no_solver(problem: Problem) -> str:
 
 
 def problems(
-    model: Model, tree: Tree, batch: int, fused: bool, on_cpu: Container[str] = ()
+    model: Model, tree: Tree, batch: int, fused: bool, on_cpu: Container[str] = (), placed: Placement | None = None
 ) -> tuple[dict[Problem, list[str]], list[Skipped]]:
-    """Each problem with the tensor of every call."""
+    """Each problem with the tensor of every call. Without the user's flags, attention is left out."""
     uses.check(model, tree)
     weights, skipped = [], []
     for use in uses.of(model, tree):
@@ -61,5 +63,18 @@ def problems(
             weights.append(
                 Weights(tensor.name, tree.type_names[tensor.type_id], tensor.shape, *routing, use.gives_logits)
             )
-    outline = ModelOutline(model.architecture, {tensor.name for tensor in model.tensors}, weights)
+    names = {tensor.name for tensor in model.tensors}
+    attention = (_heads(model, weights, names, placed), placed.sequences(batch) or 1) if placed else ((), 1)
+    outline = ModelOutline(model.architecture, names, weights, *attention)
     return {problem: names for op in ops() for problem, names in op.expected(outline, batch, fused).items()}, skipped
+
+
+def _heads(model: Model, weights: Sequence[Weights], names: Container[str], placed: Placement) -> list[Heads]:
+    found = []
+    for output in weights if placed.flash_attention and placed.offload_cache else ():
+        layer = re.fullmatch(r"blk\.(\d{1,9})\.attn_output\.weight", output.name)
+        if layer and (count := model.count("attention.head_count", int(layer[1]))):
+            sizes = output.shape[0] // count, count, model.count("attention.head_count_kv", int(layer[1])) or count
+            sinks = f"blk.{layer[1]}.attn_sinks.weight" in names
+            found.append(Heads(f"cache_k_l{layer[1]}", placed.cache_k, placed.cache_v, *sizes, sinks))
+    return found

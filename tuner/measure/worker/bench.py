@@ -165,37 +165,50 @@ class Bench:
             except ValueError as error:
                 raise InputError(f"{model}: {error}.") from None
 
-    def dispatches(self, contents: Contents, batch: int) -> list[Dispatch]:
-        """What one step sends through the hooks."""
-        model = self._with(contents)
-        [step] = model.steps(1, batch)
+    def room(self, batch: int) -> int:
+        assert self._model
+        return self._model.room(batch)
+
+    def dispatches(self, contents: Contents, batch: int, depth: int = 0) -> list[Dispatch]:
+        """What one step sends through the hooks. A sequence's first has nodes of its own, which clear its state."""
+        model = self._with(contents, batch, depth)
+        *first, step = model.steps(1 + bool(self._served and self._served[1].sequences(batch)), batch)
+        for tokens in first:
+            model.step(tokens)
         with self._table.watched() as seen:
             model.step(step)
         return seen
 
-    def logits(self, contents: Contents, reading: Reading, routes: Routes | None) -> Output:
-        return self._with(contents).read(reading, routes)
+    def logits(self, contents: Contents, reading: Reading, routes: Routes | None, depth: int = 0) -> Output:
+        """With None the routers are not watched."""
+        batch = reading.batch if reading.in_slots else 1
+        return self._with(contents, batch, depth, exactly=True, watched=routes is not None).read(reading, routes)
 
-    def time_steps(self, tables: Sequence[Contents], batch: int, steps: int, rounds: int) -> list[list[float]]:
+    def time_steps(
+        self, tables: Sequence[Contents], batch: int, steps: int, rounds: int, depth: int = 0
+    ) -> list[list[float]]:
         """Median seconds per step: for each table, one per round."""
         settling = self._timer.settling_steps
         times: list[list[float]] = [[] for _ in tables]
         for turn in _turns(len(tables), rounds):
-            model = self._with(tables[turn])
+            model = self._with(tables[turn], batch, depth)
             seconds = [model.step(step) for step in model.steps(settling + steps, batch)]
             times[turn].append(statistics.median(seconds[settling:]))
         return times
 
-    def trace_steps(self, contents: Contents, batch: int, steps: int) -> Traced:
-        model, settling = self._with(contents), self._timer.settling_steps
+    def trace_steps(self, contents: Contents, batch: int, steps: int, depth: int = 0) -> Traced:
+        model, settling = self._with(contents, batch, depth), self._timer.settling_steps
         for number, step in enumerate(model.steps(settling + steps, batch)):
             if number == settling:
                 self._traced()
             model.step(step)
         return self._traced()
 
-    def _with(self, contents: Contents) -> Model:
+    def _with(self, contents: Contents, batch: int, depth: int, exactly: bool = False, watched: bool = False) -> Model:
+        """It is stock that fills the context."""
         assert self._model
+        self._table.install({})
+        self._model.begin(batch, depth, exactly, watched)
         self._table.install(contents)
         return self._model
 

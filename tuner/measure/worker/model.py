@@ -1,5 +1,6 @@
 """The user's model in the worker process: stepped through a passage of text, for its logits or its speed."""
 
+import itertools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -27,6 +28,8 @@ class Reading:
     batch: int
     whole_rows: bool
     """If not, a sample of the vocabulary. That will do where the last matmul is stock's."""
+    in_slots: bool = False
+    """Whether a batch is shared out among sequences, as a step of its size is. Otherwise all are one."""
 
 
 @dataclass(frozen=True)
@@ -39,42 +42,64 @@ class Output:
 
 class Model:
     def __init__(self, native: Any, placement: Placement) -> None:
-        self._native, self._placement, self._held = native, placement, 0
+        self._native, self._placement, self._watched = native, placement, False
         self._text = np.array(native.tokenize(_PASSAGE.read_text("utf-8")))
+        self._depth, self._sequences, self._held = 0, 1, 0
+
+    def room(self, batch: int) -> int:
+        """The tokens that each sequence of such a step can hold."""
+        return int(self._native.room(self._placement.sequences(batch) or 1))
+
+    def begin(self, batch: int, depth: int, exactly: bool = False, watched: bool = False) -> None:
+        """Leaves `depth` tokens in each sequence of such a step. Unless `exactly`, a quarter more will do."""
+        self._native.watch_routers(watched)
+        self._native.impose_routes({})
+        wanted = depth, self._placement.sequences(batch) or 1, watched
+        same = depth and wanted == (self._depth, self._sequences, self._watched)
+        self._depth, self._sequences, self._watched = wanted
+        if not (same and (self._rewound() or (not exactly and self._held <= depth * 5 // 4))):
+            self._fill()
 
     def steps(self, count: int, batch: int) -> NDArray[np.int64]:
-        """Begins a sequence, and gives its tokens. A trained model shows its outliers and its routing only on text."""
-        self._native.watch_routers(False)
-        self._forget()
+        """Their tokens. A trained model shows its outliers and its routing only on text."""
         return self._tokens(count * batch).reshape(count, batch)
 
     def step(self, tokens: NDArray[np.int64]) -> float:
-        """Seconds. As in llama.cpp's benchmarks, slots go on with their sequences, and each prompt starts a new one."""
+        """Seconds. As in llama.cpp's benchmarks, slots go on with their sequences, and each prompt starts anew."""
         count = len(tokens)
-        slots = self._placement.sequences(count)
-        longest = -(-count // (slots or 1))
-        if not slots or self._held + longest > self._native.room():
-            self._forget()
+        slots, longest = self._placement.sequences(count), -(-count // self._sequences)
+        if not slots and self._depth:
+            self._rewound()
+        if not (slots or self._depth) or self._held + longest > self.room(count):
+            self._fill()
         self._held += longest
         wanted = [int(slots > 0 or count <= LARGEST_DECODING_BATCH)] * (count - 1) + [1]
-        return float(self._native.decode(tokens.tolist(), [at * slots // count for at in range(count)], wanted))
+        return float(self._native.decode(tokens.tolist(), self._placement.owners(count), wanted))
 
-    def _forget(self) -> None:
+    def _rewound(self) -> bool:
+        if self._native.rewind(self._depth):
+            self._held = self._depth
+        return self._held == self._depth
+
+    def _fill(self) -> None:
         self._native.forget()
-        self._held = 0
+        self._held, tokens, piece = self._depth, self._tokens(self._depth).tolist(), self._placement.largest_batch
+        for sequence, first in itertools.product(range(self._sequences), range(0, self._depth, piece)):
+            own = tokens[first : first + piece]
+            self._native.decode(own, [sequence] * len(own), [0] * (len(own) - 1) + [1])
 
     def read(self, reading: Reading, routes: Routes | None) -> Output:
-        """At the same positions of the same tokens, whatever the batch size. With None the routers are not watched."""
-        self._native.watch_routers(routes is not None)
+        """At the same positions of the same tokens, whatever the batch size."""
         self._native.impose_routes(routes or {})
-        self._forget()
+        self._held += reading.tokens
         tokens, wanted = self._tokens(reading.tokens), np.zeros(reading.tokens, np.int8)
         wanted[np.linspace(0, reading.tokens - 1, _MOST_ROWS).round().astype(int)] = 1
         stride = 1 if reading.whole_rows else max(self._native.vocabulary() // _PROMPT_COLUMNS, 1)
         rows = []
         for first in range(0, reading.tokens, reading.batch):
             flags = wanted[first : first + reading.batch]
-            self._native.decode(tokens[first : first + reading.batch].tolist(), [0] * len(flags), flags.tolist())
+            owners = self._placement.owners(len(flags)) if reading.in_slots else [0] * len(flags)
+            self._native.decode(tokens[first : first + reading.batch].tolist(), owners, flags.tolist())
             rows += [self._native.logits(int(token))[::stride].copy() for token in np.flatnonzero(flags)]
         return Output(np.stack(rows), self._native.routes())
 

@@ -31,7 +31,7 @@ class TabledRig:
         """None is stock."""
         self._install(kernel)
         workspace = 0
-        for judge in self.rig.checks(stock=not kernel, half_inputs=bool(kernel and kernel.half_inputs)):
+        for judge in self.rig.checks(stock=not kernel, further_checks=bool(kernel and kernel.further_checks)):
             with self._table.watched() as seen:
                 damaged = self.rig.native.run()
             ran, key = [(d.target, d.problem, d.kernel) for d in seen], (self._table.target, self.problem)

@@ -114,7 +114,7 @@ class LibraryMaker:
         return Made(finished, {kernel: kernel.solver.resources(kernel, reported) for kernel in kernels})
 
     def loadable(self, kernel: Kernel, artifact: Path) -> SharedKernel:
-        return SharedKernel(kernel.name, artifact, kernel.symbol, kernel.solver.half_inputs)
+        return SharedKernel(kernel.name, artifact, kernel.symbol, kernel.solver.further_checks)
 
     def build_in(self, files: Mapping[str, str], binaries: Path, scratch: Path) -> None:
         """Only the table library is replaced."""

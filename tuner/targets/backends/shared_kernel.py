@@ -11,7 +11,7 @@ class SharedKernel:
     name: str
     library: Path
     symbol: str
-    half_inputs: bool = False
+    further_checks: bool = False
 
     def address(self) -> int:
         return ctypes.addressof(ctypes.c_char.in_dll(_loaded(self.library), self.symbol))

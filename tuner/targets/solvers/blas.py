@@ -16,4 +16,4 @@ class Blas(GpuMatmulSolver):
         return not overruns and super().supported(problem, tree)
 
 
-BLAS = Blas("blas", KERNELS / "tuner-blas.cuh", PLAIN_TEMPLATE, {"chunk_mb": range(1, 4097)}, GPUS, half_inputs=True)
+BLAS = Blas("blas", KERNELS / "tuner-blas.cuh", PLAIN_TEMPLATE, {"chunk_mb": range(1, 4097)}, GPUS, further_checks=True)

@@ -11,7 +11,7 @@ from tuner.core.ops.matmul.problem import Matmul
 from tuner.llamacpp.source.tree import Tree
 from tuner.support import templates
 from tuner.targets.solvers import unpacking
-from tuner.targets.solvers.matmul import GPUS, MatmulSolver
+from tuner.targets.solvers.matmul import GPUS, MatmulSolver, compiled_in
 from tuner.targets.solvers.solver import KERNELS, BlockNeeds, Kernel, Preference
 
 _FRAGMENT_ROWS = 16
@@ -19,15 +19,16 @@ _FRAGMENT_ROWS = 16
 
 class Mma(MatmulSolver):
     fact_names = (*MatmulSolver.fact_names, "units", "unit_bytes")
+    folds = True
 
     def applies(self, problem: Matmul) -> bool:
         return unpacking.serves(problem)
 
     def compiled_in(self, problem: Matmul) -> tuple[str, Mapping[str, int]]:
-        return problem.type, {"gated": problem.gated, "routed": problem.experts > 0}
+        return compiled_in(problem)
 
     def facts(self, problem: Matmul, tree: Tree) -> dict[str, int]:
-        unit_bytes = tree.block(problem.type).bytes_of(unpacking.UNIT_VALUES)
+        unit_bytes = max(tree.block(name).bytes_of(unpacking.UNIT_VALUES) for name in problem.types)
         return super().facts(problem, tree) | {"units": _units(problem), "unit_bytes": unit_bytes}
 
     def fault(self, values: Mapping[str, int], problem: Matmul, warp_size: int, tree: Tree | None) -> str | None:
@@ -40,7 +41,8 @@ class Mma(MatmulSolver):
         """It mirrors mma_shape in tuner-mma-kernel.cuh."""
         config, unit_bytes = dict(kernel.config), self.facts(problem, tree)["unit_bytes"]
         rows = config["warps_m"] * _FRAGMENT_ROWS
-        chunks = math.ceil((config["warps_k"] * unit_bytes + 16 - unpacking.ALIGNMENTS[problem.type]) / 16)
+        alignment = min(unpacking.ALIGNMENTS[name] for name in problem.types)
+        chunks = math.ceil((config["warps_k"] * unit_bytes + 16 - alignment) / 16)
         sums = config["warps_k"] * config["tile_columns"] * (config["round_steps"] * rows + 4) * 4
         return BlockNeeds(
             config["warps_m"] * config["warps_k"], config["stages"] * rows * 16 * (chunks | 1) + sums, True
@@ -48,7 +50,7 @@ class Mma(MatmulSolver):
 
     def filling(self, problem: Matmul, warp_size: int, compute_units: int) -> Preference:
         def units_filled(configs: Mapping[str, NDArray[np.int64]]) -> NDArray[np.float64]:
-            steps = np.ceil(problem.rows * (1 + problem.gated) / (configs["warps_m"] * _FRAGMENT_ROWS))
+            steps = np.ceil(problem.all_rows * (1 + problem.gated) / (configs["warps_m"] * _FRAGMENT_ROWS))
             parts = np.ceil(problem.slots / configs["tile_columns"]) * np.ceil(_units(problem) / configs["warps_k"])
             return np.asarray(np.minimum(steps * parts, compute_units), np.float64)
 
@@ -75,5 +77,5 @@ MMA = Mma(
     },
     backends=GPUS,
     extras={"look_ahead": range(257), "evict_first": (0, 1)},
-    half_inputs=True,
+    further_checks=True,
 )

@@ -12,7 +12,7 @@ from profiler import occupancy
 from tuner.core.ops.matmul.problem import Matmul
 from tuner.llamacpp.source.tree import Tree
 from tuner.support import templates
-from tuner.targets.solvers.matmul import GPUS, GpuMatmulSolver, MatmulSolver
+from tuner.targets.solvers.matmul import GPUS, GpuMatmulSolver, MatmulSolver, compiled_in
 from tuner.targets.solvers.solver import KERNELS, BlockNeeds, Kernel, Preference, powers_of_two
 
 # For an import, which has no llama.cpp to read them from.
@@ -38,6 +38,7 @@ class FloatDot:
 
 class Mmvq(GpuMatmulSolver):
     fact_names = (*GpuMatmulSolver.fact_names, "input_bytes")
+    folds = True
     floats: ClassVar[Mapping[str, FloatDot]] = {
         "f16": FloatDot("dot_halves<false>", 4),
         "bf16": FloatDot("dot_halves<true>", 4),
@@ -45,7 +46,7 @@ class Mmvq(GpuMatmulSolver):
     }
 
     def applies(self, problem: Matmul) -> bool:
-        return problem.batch_max <= _MOST_COLUMNS
+        return problem.batch_max <= _MOST_COLUMNS and len({name in self.floats for name in problem.types}) == 1
 
     def supported(self, problem: Matmul, tree: Tree) -> bool:
         if problem.type in self.floats:
@@ -65,7 +66,8 @@ class Mmvq(GpuMatmulSolver):
 
     def compiled_in(self, problem: Matmul) -> tuple[str, Mapping[str, int]]:
         columns = problem.batch_max if problem.batch_max > 1 and not problem.experts else 0
-        return problem.type, {"gated": problem.gated, "routed": problem.experts > 0, "columns": columns}
+        types, traits = compiled_in(problem)
+        return types, traits | {"columns": columns}
 
     def fault(self, values: Mapping[str, int], problem: Matmul, warp_size: int, tree: Tree | None) -> str | None:
         """The domain alone keeps static shared memory to 32 KiB, of the 48 that every device has."""
@@ -77,8 +79,8 @@ class Mmvq(GpuMatmulSolver):
             return f"threads_per_row={per_row} does not divide the {threads} threads of nwarps={nwarps}"
         if values["rows_per_thread"] > per_row:
             return f"rows_per_thread={values['rows_per_thread']} exceeds threads_per_row={per_row}"
-        if values.get("split_k", 1) > 1 and (problem.batch_max > 1 or problem.experts):
-            return f"split_k={values['split_k']} needs a batch of one, without experts"
+        if values.get("split_k", 1) > 1 and (problem.batch_max > 1 or problem.experts or problem.folded):
+            return f"split_k={values['split_k']} needs a batch of one, without experts, a norm or siblings"
         weights = self.floats.get(problem.type) or (tree.mmvq_types.get(problem.type) if tree else None)
         calls = weights.calls_per_block if weights else CALLS_PER_BLOCK.get(problem.type)
         if calls and calls % slices:
@@ -96,7 +98,7 @@ class Mmvq(GpuMatmulSolver):
     def filling(self, problem: Matmul, warp_size: int, compute_units: int) -> Preference:
         def units_filled(configs: Mapping[str, NDArray[np.int64]]) -> NDArray[np.float64]:
             copies = configs.get("split_k", 1) * (problem.slots if problem.experts else 1)
-            workgroups = np.ceil(problem.rows / _tile_rows(configs, warp_size)) * copies
+            workgroups = np.ceil(problem.all_rows / _tile_rows(configs, warp_size)) * copies
             return np.asarray(np.minimum(workgroups, compute_units), np.float64)
 
         return units_filled

@@ -25,6 +25,7 @@ Preference = Callable[[Mapping[str, NDArray[np.int64]]], NDArray[np.float64]]
 """From a column for each parameter, to how much each of those configs is wanted."""
 
 KERNELS = paths.NATIVE / "kernels"
+_LONGEST_SPELLED = 40
 
 
 @dataclass(frozen=True)
@@ -53,7 +54,10 @@ class Solver(ABC, Generic[P]):
     """Parameters that are tuned inside the model. 0 switches one off, and a config then leaves it out."""
     own_unit: bool = False
     """Whether each kernel must be compiled by itself."""
-    half_inputs: bool = False
+    further_checks: bool = False
+    """Whether its kernels must pass those of its op too."""
+    generators: Sequence[Path] = ()
+    """The modules that write a part of its kernels' source."""
     runs: Sequence[str] = ()
     """Patterns for the files of llama.cpp that its kernels run without including them, such as shaders."""
 
@@ -112,7 +116,7 @@ class Solver(ABC, Generic[P]):
 
     @cached_property
     def content(self) -> str:
-        return paths.digest(self.template, *self.files())
+        return paths.digest(self.template, *self.files(), *self.generators)
 
     def config(self, values: Mapping[str, int]) -> Config:
         """Raises ValueError unless `values` gives each parameter a value from its domain."""
@@ -152,13 +156,19 @@ class Kernel:
     """Those that are not zero."""
     config: Config
 
+    @property
+    def types(self) -> list[str]:
+        """Where it is made for several."""
+        return self.type.split("+")
+
     def trait(self, name: str) -> int:
         return dict(self.traits).get(name, 0)
 
     @cached_property
     def name(self) -> str:
         traits = (name if value == 1 else f"{name}{value}" for name, value in self.traits)
-        return f"{'.'.join(filter(None, [self.solver.name, self.type, *traits]))}({config_text(self.config)})"
+        made_for = self.type if len(self.type) <= _LONGEST_SPELLED else paths.digest(self.type)
+        return f"{'.'.join(filter(None, [self.solver.name, made_for, *traits]))}({config_text(self.config)})"
 
     @cached_property
     def symbol(self) -> str:

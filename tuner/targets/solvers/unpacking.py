@@ -14,4 +14,4 @@ _RUN_VALUES, _MOST_EXPERTS = 64, 1024
 
 
 def serves(problem: Matmul) -> bool:
-    return problem.type in ALIGNMENTS and problem.k % _RUN_VALUES == 0 and problem.experts <= _MOST_EXPERTS
+    return ALIGNMENTS.keys() >= {*problem.types} and problem.k % _RUN_VALUES == 0 and problem.experts <= _MOST_EXPERTS

@@ -1,12 +1,15 @@
 """The matmuls that a model will dispatch, from its header alone."""
 
-from tuner.core.ops.matmul.shape import OPERANDS, Shape
+import dataclasses
+
+from tuner.core.ops.matmul.shape import MOST_TOKENS_TOGETHER, OPERANDS, Shape
 from tuner.core.outline import ModelOutline
 from tuner.core.problem import LARGEST_DECODING_BATCH
 
 # As in tuner-runs.h.
 _MOST_TOKENS_WITH_RESIDUAL = 64
 _ADDED_TO_THE_RESIDUAL = (".attn_output.weight", ".ffn_down.weight")
+_SHARING_AN_INPUT = ("attn_q", "attn_k", "attn_v", "attn_qkv", "attn_gate", "ssm_alpha", "ssm_beta")
 
 
 def gate_of(up: str) -> str:
@@ -25,7 +28,7 @@ def shapes_of(model: ModelOutline, batch: int, fused: bool) -> dict[Shape, list[
         if (gate.shape, gate.type) == (up.shape, up.type)
     }
 
-    found: dict[Shape, list[str]] = {}
+    alone: dict[str, Shape] = {}
     for name, weights in matrices.items():
         if name in gates.values() or (weights.gives_logits and batch > LARGEST_DECODING_BATCH):
             continue
@@ -41,7 +44,7 @@ def shapes_of(model: ModelOutline, batch: int, fused: bool) -> dict[Shape, list[
             present["bias"] |= _added_at_once(name, model) and batch <= _MOST_TOKENS_WITH_RESIDUAL
         present = {operand: there and fused for operand, there in present.items()}
         present["expert_inputs"] = weights.experts > 0 and "ffn_down" in name
-        shape = Shape(
+        alone[name] = Shape(
             weights.type,
             rows,
             k,
@@ -53,7 +56,32 @@ def shapes_of(model: ModelOutline, batch: int, fused: bool) -> dict[Shape, list[
             glu=_activation(model.architecture) if name in gates else "none",
             operands=tuple(operand for operand in OPERANDS if present.get(operand)),
         )
-        found.setdefault(shape, []).append(name)
+    found: dict[Shape, list[str]] = {}
+    for names, shape in (_folded(alone, model) if fused and batch <= MOST_TOKENS_TOGETHER else alone).items():
+        found.setdefault(shape, []).append(names)
+    return found
+
+
+def _folded(alone: dict[str, Shape], model: ModelOutline) -> dict[str, Shape]:
+    """With siblings together, and with their norm where no other small nodes lie next to that."""
+    plain = not (model.architecture.startswith("gemma") or any(weights.experts for weights in model.weights))
+    layers: dict[str, list[str]] = {}
+    found = {}
+    for name, shape in alone.items():
+        layer, _, role = name.removesuffix(".weight").rpartition(".")
+        if role in _SHARING_AN_INPUT:
+            layers.setdefault(layer, []).append(name)
+        else:
+            normed = plain and shape.operands == ("gate",)
+            found[name] = dataclasses.replace(shape, operands=("gate", "norm")) if normed else shape
+    for layer, names in layers.items():
+        names.sort(key=lambda name: (-alone[name].rows, alone[name].type))
+        (kind, rows), *siblings = ((alone[name].type, alone[name].rows) for name in names)
+        operands = ("norm",) if plain and f"{layer}.ssm_a" not in model.tensor_names else ()
+        together = dataclasses.replace(
+            alone[names[0]], type=kind, rows=rows, operands=operands, siblings=tuple(siblings)
+        )
+        found[",".join(names)] = together if together.folded else alone[names[0]]
     return found
 
 

@@ -10,14 +10,17 @@ from typing import Any, Self
 
 from tuner.core.ops.matmul.expected import gate_of, shapes_of
 from tuner.core.ops.matmul.rig import MatmulRig, bare, device_bytes
-from tuner.core.ops.matmul.shape import OPERANDS, Shape
+from tuner.core.ops.matmul.shape import MOST_SIBLINGS, OPERANDS, Shape, in_order
 from tuner.core.outline import ModelOutline
 from tuner.core.problem import Ggml, Problem, TableKey
 from tuner.core.rig import NativeRig, Rig, RigSetting
 from tuner.support import paths
 
 _N = r"(0|[1-9]\d*)"
-_KEY = re.compile(rf"(mul_mat|mul_mat_id)-(\w+)-{_N}x{_N}-b{_N}\.{_N}-e{_N}\.{_N}-(\w+)-([\w+]+)-p{_N}\.{_N}", re.ASCII)
+_SIBLINGS = r"((?:\+\w+\.[1-9]\d*)*)"
+_KEY = re.compile(
+    rf"(mul_mat|mul_mat_id)-(\w+)-{_N}x{_N}{_SIBLINGS}-b{_N}\.{_N}-e{_N}\.{_N}-(\w+)-([\w+]+)-p{_N}\.{_N}", re.ASCII
+)
 _MAX_COUNT, _MAX_NAME = 2**31 - 1, 32
 _SMALL_FLOATS = ("mxfp4", "nvfp4", "f8_e4m3")
 # Up to here upstream changes kernels from one size to the next.
@@ -35,12 +38,13 @@ class Matmul(Shape, Problem):
     def from_key(cls, key: str) -> Self | None:
         if not (match := _KEY.fullmatch(key)):
             return None
-        op, type_, rows, k, low, high, experts, used, glu, operands, of_sum, of_input = match.groups()
+        op, type_, rows, k, more, low, high, experts, used, glu, operands, of_sum, of_input = match.groups()
         named = tuple(filter(operands.split("+").__contains__, OPERANDS))
         counts = int(low), int(high), int(experts), int(used)
         if operands != ("+".join(named) or "none"):
             return None
-        return cls(type_, int(rows), int(k), op, *counts, glu, named, int(of_sum), int(of_input))
+        siblings = tuple((name, int(own)) for name, own in (part.split(".") for part in more.split("+")[1:]))
+        return cls(type_, int(rows), int(k), op, *counts, glu, named, int(of_sum), int(of_input), siblings)
 
     @classmethod
     def expected(cls, model: ModelOutline, batch: int, fused: bool) -> dict[Self, list[str]]:
@@ -62,20 +66,26 @@ class Matmul(Shape, Problem):
 
     def _key(self, low: int, high: int) -> str:
         return (
-            f"{self.op}-{self.type}-{self.rows}x{self.k}-b{low}.{high}-e{self.experts}.{self.experts_used}"
+            f"{self.op}-{self.type}-{self.rows}x{self.k}{self._siblings_text}-b{low}.{high}"
+            f"-e{self.experts}.{self.experts_used}"
             f"-{self.glu}-{'+'.join(self.operands) or 'none'}-p{self.precision_sum}.{self.precision_input}"
         )
+
+    @property
+    def _siblings_text(self) -> str:
+        return "".join([f"+{name}.{rows}" for name, rows in self.siblings])
 
     @property
     def table_key(self) -> TableKey:
         """As tuner_matmul_request has it."""
         sizes = self.rows, self.k, self.experts, self.experts_used
         numbers = *sizes, self.operand_bits, self.precision_sum, self.precision_input
-        return TableKey(self.op, self.type, self.glu, numbers, self.batch_min, self.batch_max)
+        return TableKey(self.op, self.type, self._siblings_text or self.glu, numbers, self.batch_min, self.batch_max)
 
     def to_json(self) -> dict[str, Any]:
         fields = {name: getattr(self, name) for name in ("op", "type", "rows", "k", "batch", "experts", "experts_used")}
-        return {"key": self.key, **fields, "glu": self.glu, "operands": list(self.operands)}
+        more = {"siblings": [{"type": name, "rows": rows} for name, rows in self.siblings]} if self.siblings else {}
+        return {"key": self.key, **fields, "glu": self.glu, "operands": list(self.operands), **more}
 
     def is_possible(self) -> bool:
         counts = self.rows * self.slots, self.k * self.batch_max, self.experts, self.precision_sum, self.precision_input
@@ -87,12 +97,28 @@ class Matmul(Shape, Problem):
             and (self.op == "mul_mat_id") == (self.experts > 0) == (self.experts_used > 0)
             and self.gated == (self.glu != "none")
             and max(len(self.type), len(self.glu)) <= _MAX_NAME
+            and (not self.folded or self._can_be_folded())
         )
 
+    def _can_be_folded(self) -> bool:
+        return (
+            not self.experts
+            and set(self.operands) <= ({"norm"} if self.siblings else {"norm", "gate"})
+            and len(self.siblings) <= MOST_SIBLINGS
+            and list(self.matrices) == in_order(self.matrices)
+            and max(map(len, self.types)) <= _MAX_NAME
+        )
+
+    def apart(self) -> list[Self]:
+        operands = tuple(name for name in self.operands if name != "norm")
+        alone = (
+            dataclasses.replace(self, type=t, rows=rows, operands=operands, siblings=()) for t, rows in self.matrices
+        )
+        return list(alone) if self.folded else []
+
     def lacking_in(self, ggml: Ggml) -> str | None:
-        if self.type not in ggml.types:
-            return f"type {self.type}"
-        return f"activation {self.glu}" if self.gated and self.glu not in ggml.glu_names else None
+        unknown = self.gated and self.glu not in ggml.glu_names
+        return super().lacking_in(ggml) or (f"activation {self.glu}" if unknown else None)
 
     @property
     def batch(self) -> int:
@@ -117,7 +143,7 @@ class Matmul(Shape, Problem):
 
     @property
     def values(self) -> int:
-        return self.rows * self.k * max(self.experts, 1)
+        return self.all_rows * self.k * max(self.experts, 1)
 
     def rig_bytes(self, harness: ModuleType, cache_bytes: int) -> int:
         return device_bytes(harness, self, cache_bytes)
@@ -131,16 +157,19 @@ class Matmul(Shape, Problem):
     @property
     def stock_is_inexact(self) -> bool:
         """Where it can, stock multiplies a batch by floats of four or eight bits in as few."""
-        return self.type in _SMALL_FLOATS and self.batch_max > 1
+        return any(name in _SMALL_FLOATS for name in self.types) and self.batch_max > 1
 
     def tensors(self, named: Collection[str]) -> set[str]:
-        """The hook names a fused call by its up matrix."""
+        """The hook names a gated call by its up matrix, and has commas between siblings."""
+        if self.siblings:
+            return {name for names in named for name in names.split(",")}
         ups = {*named, *(name.replace("_exps", "_shexp") for name in named if self.shares_an_expert)}
         return ups | {gate_of(name) for name in ups if self.gated}
 
     def __str__(self) -> str:
         fused = [self.glu.lower() if name == "gate" else name for name in self.operands if name != "expert_inputs"]
-        words = [self.type, f"{self.rows}x{self.k}", *(f"+{name}" for name in fused)]
+        words = [self.type, f"{self.rows}x{self.k}", *(f"+{name} {rows}" for name, rows in self.siblings)]
+        words += [f"+{name}" for name in fused]
         if self.experts:
             words.append(f"{self.experts_used}/{self.experts} experts")
         if self.batch_max > 1:

@@ -39,6 +39,9 @@ _CLAMPING = "SWIGLU_OAI", "SWIGLU_CLAMP"
 _CLAMPED_ERROR = 0.01
 _STEEPEST_ACTIVATION = 1.2
 _FAST_MATH_ERROR = 1e-3
+# As in rig.h.
+_NORM_EPSILON = 0.25
+_LARGE_RESIDUAL = 1e6
 _OUTLIER = 4 * float(np.finfo(np.float16).max)
 
 
@@ -125,6 +128,9 @@ def case(shape: Shape, matrices: dict[str, Matrix], inputs: Inputs, rng: np.rand
     vectors = _vectors(min(count, _DISTINCT_COLUMNS), shape.k, _TYPICAL_SUM / deviation / np.sqrt(shape.k), inputs, rng)
     columns = rng.permutation(count) % len(vectors)
     operands: dict[str, NDArray[Any]] = {"input": vectors.astype(np.float32)[columns]}
+    if shape.normed:
+        unnormed, weights, vectors = _behind_a_norm(vectors, inputs, rng)
+        operands = {"input": unnormed[columns], "norm": weights}
 
     experts = np.zeros(batch, np.int64)
     slots = columns if own_inputs else columns.repeat(used)
@@ -153,6 +159,7 @@ def case(shape: Shape, matrices: dict[str, Matrix], inputs: Inputs, rng: np.rand
         return sums * scale + biases.get(f"{prefix}bias", 0.0), slack * scale
 
     up, up_slack = project("weights", "")
+    up = np.hstack([up, *(project(f"sibling{at}_weights", "")[0] for at in range(len(shape.siblings)))])
     if not shape.gated:
         return Case(operands, up, np.broadcast_to(up_slack, up.shape), lines.ravel())
     gate, gate_slack = project("gate", "gate_")
@@ -176,6 +183,19 @@ def _vectors(count: int, k: int, size: float, inputs: Inputs, rng: np.random.Gen
         spike = vectors[0, :_LARGEST_INPUT_BLOCK]
         spike *= 2.0 ** np.ceil(np.log2(_OUTLIER / np.abs(spike).max()))
     return vectors
+
+
+def _behind_a_norm(
+    vectors: Floats, inputs: Inputs, rng: np.random.Generator
+) -> tuple[NDArray[np.float32], NDArray[np.float32], Floats]:
+    """An input and a norm's weights that give multiples of `vectors`, and those multiples."""
+    count, k = vectors.shape
+    weights = (rng.choice([-1, 1], k) * rng.uniform(0.5, 2, k) * np.median(np.abs(vectors))).astype(np.float32)
+    # A residual stream can be far larger than its norm. Only a small one shows the epsilon.
+    gains = rng.uniform(0.2, 1, (count, 1)) * (_LARGE_RESIDUAL if inputs == Inputs.GAUSSIAN else 1)
+    unnormed = (vectors / weights * gains).astype(np.float32)
+    squares = np.mean(np.square(unnormed, dtype=np.float64), axis=1, keepdims=True)
+    return unnormed, weights, unnormed / np.sqrt(squares + _NORM_EPSILON) * weights
 
 
 def _exact_input(k: int, size: float, rng: np.random.Generator) -> Floats:

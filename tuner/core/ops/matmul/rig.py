@@ -19,7 +19,7 @@ _MAX_CALLS = 2048
 
 def _matrix_bytes(harness: ModuleType, shape: Shape) -> int:
     """Of one expert's weights and gate."""
-    return int(harness.row_bytes(shape.type, shape.k)) * shape.rows * (1 + shape.gated)
+    return sum(int(harness.row_bytes(name, shape.k)) * rows for name, rows in shape.matrices) * (1 + shape.gated)
 
 
 def _turns_to_outrun(cache_bytes: int, size: int) -> int:
@@ -34,7 +34,7 @@ def _copies(harness: ModuleType, shape: Shape, cache_bytes: int) -> int:
 def device_bytes(harness: ModuleType, shape: Shape, cache_bytes: int) -> int:
     weights = _matrix_bytes(harness, shape) * (max(shape.experts, 1) + shape.shares_an_expert)
     # Each node of the two graphs has a buffer, fused or not.
-    floats = shape.slots * (shape.k + shape.rows * (1 + len(shape.operands) + shape.gated))
+    floats = shape.slots * ((1 + 2 * shape.normed) * shape.k + shape.all_rows * (1 + len(shape.operands) + shape.gated))
     return weights * _copies(harness, shape, cache_bytes) + 2 * 4 * floats
 
 
@@ -61,6 +61,11 @@ class MatmulRig:
             self.native.write(name, experts[: max(shape.experts, 1)])
             if shape.shares_an_expert:
                 self.native.write(f"shared_{name}", experts[-1])
+        for at, (kind, rows) in enumerate(shape.siblings):
+            own, name = dataclasses.replace(shape, rows=rows), f"sibling{at}_weights"
+            matrix = reference.Matrix(own, harness.block_size(kind), partial(harness.quantize, kind), self._rng)
+            self._matrices[name] = matrix
+            self.native.write(name, matrix.bytes())
         self.resize(shape.batch_max)
 
     def resize(self, size: int) -> None:
@@ -77,10 +82,10 @@ class MatmulRig:
             self.native.route(call, (ranks + call // self._copies * len(active)) % shape.experts)
         self._written(Inputs.GAUSSIAN)
 
-    def checks(self, stock: bool, half_inputs: bool) -> Iterator[Judge]:
+    def checks(self, stock: bool, further_checks: bool) -> Iterator[Judge]:
         # For a batch, stock may use float16 sums, so only upstream's own limit can be asked of it.
         per_row = not stock or self._shape.batch_max == 1
-        if half_inputs:
+        if further_checks:
             judge = partial(self._fault, self._written(Inputs.OUTLIERS), per_row)
             yield lambda damaged: (fault := judge(damaged)) and f"with outliers, {fault}"
         for inputs in (Inputs.EXACT, Inputs.GAUSSIAN):
@@ -101,4 +106,6 @@ class MatmulRig:
         output = self.native.read("output")
         if self._shape.shares_an_expert:
             output = np.concatenate([output, self.native.read("shared_output")])
+        if siblings := [self.native.read(f"sibling{at}_output") for at in range(len(self._shape.siblings))]:
+            output = np.hstack([part.reshape(self._shape.slots, -1) for part in (output, *siblings)])
         return case.fault(output, per_row)
