@@ -380,8 +380,8 @@ template <typename C> __device__ __forceinline__ void multiply_on_matrix_cores(c
 #endif
 
 // With siblings, there is a config for each of their types. They differ in nothing else.
-template <typename C, typename... Others>
-static __global__ void __launch_bounds__(mma_shape<C>::threads, C::blocks_per_cu) tuned_mul_mat_mma([[maybe_unused]] mma_args<mma_shape<C>::together> a) {
+template <typename Args, typename C, typename... Others>
+static __global__ void __launch_bounds__(mma_shape<C>::threads, C::blocks_per_cu) tuned_mul_mat_mma([[maybe_unused]] Args a) {
 #ifdef TUNER_MATRIX_DEVICE_CODE
     if constexpr (C::has_siblings) {
         const matrix_part own = a.parts.own();

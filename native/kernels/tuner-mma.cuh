@@ -109,12 +109,12 @@ template <typename C, typename... Others> struct mma {
             at.matrices,
         };
         const dim3 blocks = grid(*call, at, a.parts);
-        int        error  = allow_shared_bytes(tuned_mul_mat_mma<C, Others...>, shared_bytes);
+        int        error  = allow_shared_bytes(tuned_mul_mat_mma<decltype(a), C, Others...>, shared_bytes);
         if (!error) {
             error = convert(*call, at);
         }
         if (!error) {
-            error = tuner::launch(call->gpu, tuned_mul_mat_mma<C, Others...>, blocks, S::threads, shared_bytes, a);
+            error = tuner::launch(call->gpu, tuned_mul_mat_mma<decltype(a), C, Others...>, blocks, S::threads, shared_bytes, a);
         }
         return error || at.splits == 1 ? error : join(call->gpu, a.results, at.matrices);
     }

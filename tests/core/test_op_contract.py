@@ -18,7 +18,7 @@ pytestmark = pytest.mark.parametrize("name", OPS)
 @pytest.fixture
 def problems(name, tree):
     single = samples.problems(tree, lambda problem: problem.op == name)
-    return [*single, *(problem.over(1, problem.sizes[-1] + 1) for problem in single)]
+    return [*single, *(problem.over(problem.sizes.step, problem.sizes[-1] + problem.sizes.step) for problem in single)]
 
 
 def test_a_key_gives_back_its_problem(name, problems):
@@ -44,8 +44,10 @@ def test_the_table_tells_problems_apart_and_has_room_for_them(name, problems):
 
 def test_a_range_changes_nothing_but_the_sizes(problems):
     for problem in problems:
-        ranged = problem.over(3, 40)
-        assert (ranged.sizes, ranged.tuned_at, ranged.kind) == (range(3, 41), problem.at(40), problem.kind)
+        step = problem.sizes.step
+        ranged = problem.over(3 * step, 40 * step)
+        assert (ranged.tuned_at, ranged.kind) == (problem.at(40 * step), problem.kind)
+        assert ranged.sizes == range(3 * step, 41 * step, step)
         assert ranged.series == problem.series == problem.at(1).key
         assert ranged.over(problem.sizes[0], problem.sizes[-1]) == problem
         assert problem.runs_at(problem.batch)

@@ -25,8 +25,8 @@ from tuner.measure.worker import supervisor
 from tuner.targets.backends.compiler import host_compiler
 
 VOCABULARY, PROMPT = 128, 24
-MODEL = Llama(1, 256, 256, 2, 1, VOCABULARY, 256, by_role(Type.Q8_0, ffn_down=Type.Q6_K), toy=True)
-MILLISECONDS = "tuned_mul_mat_vec_q=10,tuned_mul_mat_mma=20,mul_mat_vec_q=40,mul_mat_q=60,gemm=80,=1"
+MODEL = Llama(2, 256, 256, 2, 1, VOCABULARY, 256, by_role(Type.Q8_0, ffn_down=Type.Q6_K), toy=True)
+MILLISECONDS = "tuned_nodes=0.5,tuned_mul_mat_vec_q=10,tuned_mul_mat_mma=20,mul_mat_vec_q=40,mul_mat_q=60,gemm=80,=1"
 
 
 @pytest.fixture(scope="module")
