@@ -49,12 +49,14 @@ CASES = {
 }
 
 
-def tune(case: Case, folder: Path, bundle: str | None) -> dict[str, Any]:
+def tune(case: Case, folder: Path, bundle: str | None, database: Path | None = None) -> dict[str, Any]:
+    """From an empty database, or else from this one and the shipped records."""
     folder.mkdir(parents=True)
     command: list[str | Path] = [sys.executable, "-m", "tuner", "run", "--json", "--model", f"synth:{case.stand_in}"]
-    command += ["--no-system", "--db", folder / "tuning.db", "-o", folder, *case.tuner_flags.split()]
+    command += ["--db", database] if database else ["--no-system", "--db", folder / "tuning.db"]
+    command += ["-o", folder, *(["--bundle", bundle] if bundle else []), *case.tuner_flags.split()]
     started = time.monotonic()
-    run = subprocess.run([*command, *(["--bundle", bundle] if bundle else [])], stdout=subprocess.PIPE, check=True)
+    run = subprocess.run(command, stdout=subprocess.PIPE, check=True)
     return {**json.loads(run.stdout), "seconds": time.monotonic() - started}
 
 

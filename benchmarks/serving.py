@@ -2,8 +2,8 @@
 
     python benchmarks/serving.py --out results [--bundle FILE] [CASE ...]
 
-Each case is tuned from an empty database. Stock is the same build with GGML_TUNER=off, and the two take turns. Exits
-with 1 if a figure is below its target.
+Each case is tuned from an empty database or, with --db, from that one and the shipped records. Stock is the same build
+with GGML_TUNER=off, and the two take turns. Exits with 1 if a figure is below its target.
 """
 
 import argparse
@@ -13,7 +13,7 @@ import statistics
 import subprocess
 import sys
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -26,6 +26,7 @@ from tuner.support import process
 _PROMPT_TOKENS, _NEW_TOKENS = 64, 48
 # The first ones run before llama.cpp has a CUDA graph.
 _REPETITIONS = 7
+_DEEP = 32768
 
 
 @dataclass(frozen=True)
@@ -34,18 +35,24 @@ class Case:
     sequences: Mapping[int, float]
     prompts: Mapping[int, float]
     """Each with its target, which is 1 for one that must only not be slower."""
+    flags: str = ""
+    deep: Mapping[str, float] = field(default_factory=dict)
+    """Targets at a depth of 32,768, which the run measures itself."""
 
 
 _SMALL_PROMPTS = dict.fromkeys((3, 17, 100), 1.0)
 CASES = {
     "8b": Case(
         "llama3-8b-q4_k_m",
-        {1: 1, 2: 1.45, 4: 1.45, 8: 1.3, 16: 1.4, 32: 1.4, 64: 1.4},
+        {1: 1.75, 2: 1.45, 4: 1.45, 8: 1.3, 16: 1.4, 32: 1.4, 64: 1.4},
         dict.fromkeys((*range(1, 41), 48, 64, 100, 128, 300), 1.2) | {512: 1},
+        "-- -c 66560",
+        {"tg": 1.5, "pp512": 1.6},
     ),
-    "hybrid": Case("qwen3.5-9b-q4_k_m", {1: 1.45, 4: 1.35}, _SMALL_PROMPTS | {512: 1}),
-    "hybrid-experts": Case("qwen3.6-35b-a3b-q4_k_m", {1: 1, 4: 1.35}, _SMALL_PROMPTS | {512: 1.6}),
-    "gpt-oss": Case("gpt-oss-20b-mxfp4", {1: 1.38, 4: 1.35}, _SMALL_PROMPTS | {512: 1.6}),
+    "8b-q8_0": Case("llama3-8b-q4_k_m", {}, {}, "--batch 1,512 -- -c 66560 -ctk q8_0 -ctv q8_0", {"tg": 2}),
+    "hybrid": Case("qwen3.5-9b-q4_k_m", {1: 1.65, 4: 1.35}, _SMALL_PROMPTS | {512: 1.8}),
+    "hybrid-experts": Case("qwen3.6-35b-a3b-q4_k_m", {1: 1.6, 4: 1.35}, _SMALL_PROMPTS | {512: 1.6}),
+    "gpt-oss": Case("gpt-oss-20b-mxfp4", {1: 1.6, 4: 1.35}, _SMALL_PROMPTS | {512: 1.6}),
     "gemma": Case("gemma4-26b-a4b-q4_k_m", {1: 1, 4: 1}, _SMALL_PROMPTS | {512: 1}),
     "bf16": Case("llama3.2-1b-bf16", {1: 1, 4: 1}, _SMALL_PROMPTS | {512: 1}),
 }
@@ -79,6 +86,7 @@ def main() -> int:
     parser.add_argument("cases", nargs="*", default=list(CASES), help=", ".join(CASES))
     parser.add_argument("--out", type=Path, required=True, help="a folder for the builds, databases and results")
     parser.add_argument("--bundle", help="one with llama-bench and llama-batched-bench")
+    parser.add_argument("--db", type=Path)
     parser.add_argument("--rounds", type=int, default=3)
     options = parser.parse_args()
 
@@ -86,10 +94,12 @@ def main() -> int:
     for name in options.cases:
         case, folder = CASES[name], options.out / name
         tools = "" if options.bundle else "--tool llama-bench --tool llama-batched-bench"
-        result = end_to_end.tune(end_to_end.Case(case.stand_in, tools), folder, options.bundle)
+        result = end_to_end.tune(
+            end_to_end.Case(case.stand_in, f"{tools} {case.flags}"), folder, options.bundle, options.db
+        )
         print(f"{name} on {result['device']}: {result['seconds']:.0f} s, {result['trials']['ok']:,} verified trials")
         rounds: dict[str, list[dict[str, float]]] = {"off": [], "on": []}
-        for turn in range(options.rounds):
+        for turn in range(options.rounds if case.sequences else 0):
             for switch in list(rounds)[:: -1 if turn % 2 else 1]:
                 rounds[switch].append(speeds(case, Path(result["binaries"]), switch))
         (folder / "serving.json").write_text(json.dumps(rounds))
@@ -103,6 +113,11 @@ def main() -> int:
             missed |= short
             figures = f"{statistics.median(stock):,.0f} | {end_to_end.ratio_text(tuned, stock)} | {target:g}"
             print(f"| {test} | {figures}{', missed' if short else ''} |", flush=True)
+        for deep in result["at_depth"]:
+            speed, target = deep["speed"], case.deep.get(deep["test"], 1) if deep["depth"] == _DEEP else 1
+            missed |= (short := speed["ratio"] < target)
+            figures = f"{speed['stock']:,.0f} | {speed['ratio']:.3f} | {target:g}"
+            print(f"| {deep['test']} at {deep['depth']:,} | {figures}{', missed' if short else ''} |", flush=True)
     return int(missed)
 
 

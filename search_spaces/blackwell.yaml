@@ -31,3 +31,12 @@ solvers:
       - {nwarps: 16, threads_per_row: 16, rows_per_thread: 2, slices: 2, unroll: 1, blocks_per_cu: 1, prefetch: 0, inline_quantize: 1, early_launch: 1, stages: 2}
       - {nwarps: 16, threads_per_row: 256, rows_per_thread: 1, slices: 2, unroll: 1, blocks_per_cu: 1, prefetch: 0, inline_quantize: 0, early_launch: 1, stages: 2}
       - {nwarps: 8, threads_per_row: 256, rows_per_thread: 1, slices: 2, unroll: 1, blocks_per_cu: 1, prefetch: 0, inline_quantize: 1, early_launch: 1, stages: 3}
+  flash:
+    first:
+      - {warps_m: 1, warps_k: 4, fragments: 1, warp_cells: 16, stages: 2, hold_queries: 1, blocks_per_cu: 1}
+      - {warps_m: 1, warps_k: 2, fragments: 1, warp_cells: 16, stages: 2, hold_queries: 1, blocks_per_cu: 2}
+      - {warps_m: 1, warps_k: 2, fragments: 1, warp_cells: 16, stages: 2, hold_queries: 1, blocks_per_cu: 1}
+      - {warps_m: 2, warps_k: 2, fragments: 1, warp_cells: 16, stages: 2, hold_queries: 1, blocks_per_cu: 1}
+      - {warps_m: 4, warps_k: 1, fragments: 2, warp_cells: 32, stages: 2, hold_queries: 0, blocks_per_cu: 1}
+      - {warps_m: 4, warps_k: 1, fragments: 1, warp_cells: 32, stages: 2, hold_queries: 1, blocks_per_cu: 1}
+      - {warps_m: 4, warps_k: 1, fragments: 1, warp_cells: 16, stages: 2, hold_queries: 0, blocks_per_cu: 1}

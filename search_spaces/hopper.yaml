@@ -104,16 +104,14 @@ solvers:
   family: {when: not unpacks}
   flash:
     first:
-      - {warps_m: 1, warps_k: 4, fragments: 1, warp_cells: 16, stages: 3, hold_queries: 1, blocks_per_cu: 2, whole_up_to: 0}
-      - {warps_m: 1, warps_k: 4, fragments: 1, warp_cells: 16, stages: 2, hold_queries: 1, blocks_per_cu: 2, whole_up_to: 256}
-      - {warps_m: 1, warps_k: 8, fragments: 1, warp_cells: 16, stages: 2, hold_queries: 1, blocks_per_cu: 1, whole_up_to: 256}
-      - {warps_m: 1, warps_k: 4, fragments: 1, warp_cells: 16, stages: 3, hold_queries: 1, blocks_per_cu: 1, whole_up_to: 0}
-      - {warps_m: 2, warps_k: 2, fragments: 1, warp_cells: 16, stages: 3, hold_queries: 1, blocks_per_cu: 2, whole_up_to: 0}
-      - {warps_m: 2, warps_k: 2, fragments: 1, warp_cells: 16, stages: 2, hold_queries: 1, blocks_per_cu: 2, whole_up_to: 0}
-      - {warps_m: 4, warps_k: 1, fragments: 1, warp_cells: 32, stages: 3, hold_queries: 1, blocks_per_cu: 2, whole_up_to: 0}
-      - {warps_m: 4, warps_k: 2, fragments: 1, warp_cells: 32, stages: 2, hold_queries: 1, blocks_per_cu: 1, whole_up_to: 0}
-      - {warps_m: 4, warps_k: 1, fragments: 2, warp_cells: 32, stages: 3, hold_queries: 0, blocks_per_cu: 2, whole_up_to: 0}
-      - {warps_m: 4, warps_k: 1, fragments: 2, warp_cells: 64, stages: 2, hold_queries: 0, blocks_per_cu: 2, whole_up_to: 2048}
-      - {warps_m: 4, warps_k: 1, fragments: 2, warp_cells: 32, stages: 3, hold_queries: 0, blocks_per_cu: 2, whole_up_to: 2048}
-      - {warps_m: 8, warps_k: 1, fragments: 1, warp_cells: 64, stages: 2, hold_queries: 0, blocks_per_cu: 1, whole_up_to: 2048}
-      - {warps_m: 4, warps_k: 1, fragments: 1, warp_cells: 32, stages: 2, hold_queries: 0, blocks_per_cu: 2, whole_up_to: 2048}
+      - {warps_m: 1, warps_k: 4, fragments: 1, warp_cells: 16, stages: 3, hold_queries: 1, blocks_per_cu: 2}
+      - {warps_m: 1, warps_k: 4, fragments: 1, warp_cells: 16, stages: 2, hold_queries: 0, blocks_per_cu: 2}
+      - {warps_m: 1, warps_k: 2, fragments: 1, warp_cells: 16, stages: 3, hold_queries: 1, blocks_per_cu: 3}
+      - {warps_m: 1, warps_k: 4, fragments: 1, warp_cells: 16, stages: 3, hold_queries: 1, blocks_per_cu: 1}
+      - {warps_m: 2, warps_k: 2, fragments: 1, warp_cells: 16, stages: 3, hold_queries: 1, blocks_per_cu: 2}
+      - {warps_m: 2, warps_k: 2, fragments: 1, warp_cells: 16, stages: 2, hold_queries: 0, blocks_per_cu: 2}
+      - {warps_m: 4, warps_k: 1, fragments: 2, warp_cells: 64, stages: 2, hold_queries: 0, blocks_per_cu: 2}
+      - {warps_m: 4, warps_k: 1, fragments: 2, warp_cells: 32, stages: 3, hold_queries: 0, blocks_per_cu: 2}
+      - {warps_m: 4, warps_k: 1, fragments: 1, warp_cells: 32, stages: 3, hold_queries: 1, blocks_per_cu: 2}
+      - {warps_m: 4, warps_k: 1, fragments: 1, warp_cells: 32, stages: 2, hold_queries: 0, blocks_per_cu: 2}
+      - {warps_m: 8, warps_k: 1, fragments: 1, warp_cells: 32, stages: 2, hold_queries: 0, blocks_per_cu: 1}

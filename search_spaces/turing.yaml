@@ -161,7 +161,7 @@ solvers:
       - family != 0 or batch <= 8
     first: [{family: 0}, {family: 1}, {family: 2}]
   fused:
-    trials: 5
+    trials: 8
     parameters:
       threads: [128, 256, 512, 1024]
       values: [1, 4]
@@ -181,7 +181,6 @@ solvers:
       eights: [1, 2]
       in_flight: [1, 2, 4, 8]
       blocks_per_cu: [1, 2, 3, 4, 8]
-      whole_up_to: [0]
     constraints:
       # A team lies within a warp, and a step has from 8 to 256 cells.
       - head_size <= 8 * eights * warp_size
@@ -192,13 +191,13 @@ solvers:
       - eights * (16 * lines + 8 * in_flight) + lines * in_flight <= 200
       - 8 <= nwarps * blocks_per_cu <= 32 and nwarps * lines * head_size <= 8192
     first:
-      - {nwarps: 4, lines: 4, eights: 1, in_flight: 4, blocks_per_cu: 4, whole_up_to: 0}
-      - {nwarps: 8, lines: 4, eights: 1, in_flight: 4, blocks_per_cu: 2, whole_up_to: 0}
-      - {nwarps: 4, lines: 2, eights: 1, in_flight: 4, blocks_per_cu: 4, whole_up_to: 0}
-      - {nwarps: 4, lines: 1, eights: 1, in_flight: 8, blocks_per_cu: 8, whole_up_to: 0}
-      - {nwarps: 4, lines: 3, eights: 1, in_flight: 4, blocks_per_cu: 4, whole_up_to: 0}
-      - {nwarps: 4, lines: 4, eights: 2, in_flight: 2, blocks_per_cu: 2, whole_up_to: 0}
-      - {nwarps: 4, lines: 2, eights: 2, in_flight: 4, blocks_per_cu: 3, whole_up_to: 0}
+      - {nwarps: 4, lines: 4, eights: 1, in_flight: 4, blocks_per_cu: 4}
+      - {nwarps: 8, lines: 4, eights: 1, in_flight: 4, blocks_per_cu: 2}
+      - {nwarps: 4, lines: 2, eights: 1, in_flight: 4, blocks_per_cu: 4}
+      - {nwarps: 4, lines: 1, eights: 1, in_flight: 8, blocks_per_cu: 8}
+      - {nwarps: 4, lines: 3, eights: 1, in_flight: 4, blocks_per_cu: 4}
+      - {nwarps: 4, lines: 4, eights: 2, in_flight: 2, blocks_per_cu: 2}
+      - {nwarps: 4, lines: 2, eights: 2, in_flight: 4, blocks_per_cu: 3}
   flash:
     trials: 24
     parameters:
@@ -208,29 +207,27 @@ solvers:
       warp_cells: [16, 32, 64]
       stages: [2, 3, 4]
       hold_queries: [0, 1]
-      blocks_per_cu: [1, 2, 3]
-      whole_up_to: [0, 256, 2048]
+      blocks_per_cu: [1, 2, 3, 4]
     constraints:
       # A tile is mostly full, and the cache is not read more often than it must be.
       - min(all_lines, 64) <= 16 * warps_m * fragments <= max(2 * all_lines - 1, 16)
-      - 2 <= warps_m * warps_k <= 8 and warps_k * warp_cells <= 256
-      # Splitting a short cache pays only while its few tiles leave the device idle.
-      - whole_up_to == 2048 if batch * group >= 1024 else whole_up_to <= 256
+      - 1 + (head_size <= 128) <= warps_m * warps_k <= 8 and warps_k * warp_cells <= 256
       # The sums fit in the registers of all blocks, and their steps in shared memory.
       - fragments * (head_size * (2 + hold_queries) // 4 + warp_cells // 2) + 30 <= min(255, 2048 // (warps_m * warps_k * blocks_per_cu))
       - >-
-        blocks_per_cu * (3072 + max(warps_k * warp_cells * (stages * (row_bytes + 32 - 16 * packed) + packed * (2 * head_size + 16))
+        blocks_per_cu * (3072 + max(warps_k * warp_cells * (stages * (row_bytes + 32 - 4 * packed) + packed * (2 * head_size + 16))
         + 16 * warps_m * fragments * (2 * head_size + 16), (warps_k > 1) * 16 * warps_m * warps_k * fragments * (4 * head_size + 40)))
         <= 1024 * shared_kb
     first:
-      - {warps_m: 1, warps_k: 4, fragments: 1, warp_cells: 16, stages: 2, hold_queries: 1, blocks_per_cu: 1, whole_up_to: 0}
-      - {warps_m: 1, warps_k: 2, fragments: 1, warp_cells: 16, stages: 2, hold_queries: 1, blocks_per_cu: 1, whole_up_to: 0}
-      - {warps_m: 1, warps_k: 2, fragments: 1, warp_cells: 16, stages: 2, hold_queries: 1, blocks_per_cu: 2, whole_up_to: 0}
-      - {warps_m: 2, warps_k: 2, fragments: 1, warp_cells: 16, stages: 2, hold_queries: 1, blocks_per_cu: 1, whole_up_to: 0}
-      - {warps_m: 4, warps_k: 1, fragments: 1, warp_cells: 32, stages: 2, hold_queries: 1, blocks_per_cu: 1, whole_up_to: 0}
-      - {warps_m: 4, warps_k: 1, fragments: 1, warp_cells: 16, stages: 2, hold_queries: 0, blocks_per_cu: 1, whole_up_to: 0}
-      - {warps_m: 4, warps_k: 1, fragments: 1, warp_cells: 32, stages: 2, hold_queries: 1, blocks_per_cu: 1, whole_up_to: 2048}
-      - {warps_m: 4, warps_k: 1, fragments: 1, warp_cells: 16, stages: 2, hold_queries: 0, blocks_per_cu: 1, whole_up_to: 2048}
+      - {warps_m: 1, warps_k: 4, fragments: 1, warp_cells: 16, stages: 2, hold_queries: 1, blocks_per_cu: 1}
+      - {warps_m: 1, warps_k: 2, fragments: 1, warp_cells: 16, stages: 2, hold_queries: 1, blocks_per_cu: 2}
+      - {warps_m: 1, warps_k: 2, fragments: 1, warp_cells: 16, stages: 2, hold_queries: 1, blocks_per_cu: 1}
+      - {warps_m: 1, warps_k: 1, fragments: 1, warp_cells: 16, stages: 2, hold_queries: 0, blocks_per_cu: 1}
+      - {warps_m: 2, warps_k: 2, fragments: 1, warp_cells: 16, stages: 2, hold_queries: 1, blocks_per_cu: 1}
+      - {warps_m: 2, warps_k: 1, fragments: 1, warp_cells: 16, stages: 2, hold_queries: 0, blocks_per_cu: 1}
+      - {warps_m: 4, warps_k: 1, fragments: 2, warp_cells: 32, stages: 2, hold_queries: 0, blocks_per_cu: 1}
+      - {warps_m: 4, warps_k: 1, fragments: 1, warp_cells: 32, stages: 2, hold_queries: 1, blocks_per_cu: 1}
+      - {warps_m: 4, warps_k: 1, fragments: 1, warp_cells: 16, stages: 2, hold_queries: 0, blocks_per_cu: 1}
   attention_family:
     trials: 3
     parameters:

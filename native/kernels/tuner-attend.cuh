@@ -13,7 +13,7 @@ constexpr int power_of_two_from(int n) {
 }
 
 template <typename C> struct attend_shape {
-    static constexpr int threads = C::nwarps * C::warp_size, tile_lines = C::lines;
+    static constexpr int threads = C::nwarps * C::warp_size, tile_lines = C::lines, piece_bytes = 1;
     static constexpr int lanes = power_of_two_from(divide_up(C::head_size / 8, C::eights)), teams = threads / lanes;
     static constexpr int step_cells   = teams * C::in_flight;
     static constexpr int shared_bytes = C::nwarps * C::lines * (C::head_size * sizeof(float) + sizeof(float2));

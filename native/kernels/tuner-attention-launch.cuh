@@ -20,14 +20,16 @@ template <typename C, typename K> struct attention_solver {
             const int steps = call.depth / K::step_cells;
             lines           = call.sequences * call.tokens * call.heads;
             tiles           = divide_up(call.tokens * (call.heads / call.kv_heads), K::tile_lines) * call.kv_heads;
-            // Splitting costs a kernel, which a short cache is not worth.
-            const int filling = int(C::blocks_per_cu * call.gpu.multiprocessors / (int64_t(tiles) * call.sequences));
-            splits            = std::clamp(call.depth <= C::whole_up_to ? 1 : filling, divide_up(steps, most_steps), steps);
-            splits            = divide_up(steps, divide_up(steps, splits));
-            carver parts      = { static_cast<char *>(workspace) };
-            values            = parts.take<float4>(splits > 1 ? int64_t(lines) * splits * (C::head_size / 4) : 0);
-            weights           = parts.take<float2>(splits > 1 ? int64_t(lines) * splits : 0);
-            bytes             = parts.used;
+            // Where the tiles alone keep most of the device busy, a short cache is not worth merging the splits.
+            const int64_t unsplit = int64_t(tiles) * call.sequences;
+            const bool    whole   = 4 * unsplit >= 3 * call.gpu.multiprocessors && call.depth < 16 * K::tile_lines;
+            const int     filling = whole ? 1 : int(C::blocks_per_cu * call.gpu.multiprocessors / unsplit);
+            splits                = divide_up(steps, divide_up(steps, std::clamp(filling, divide_up(steps, most_steps), steps)));
+
+            carver parts = { static_cast<char *>(workspace) };
+            values       = parts.take<float4>(splits > 1 ? int64_t(lines) * splits * (C::head_size / 4) : 0);
+            weights      = parts.take<float2>(splits > 1 ? int64_t(lines) * splits : 0);
+            bytes        = parts.used;
         }
     };
 
@@ -35,12 +37,16 @@ template <typename C, typename K> struct attention_solver {
         return (reinterpret_cast<uintptr_t>(tensor.data) | tensor.row | tensor.head | tensor.sequence) % to == 0;
     }
 
+    // A kernel that copies a cell in pieces needs it aligned to those, though not each head within it.
+    template <ggml_type type> static bool readable(const tuner_strided & cache) {
+        return aligned(cache, cached_row<type, C::head_size>::alignment) && aligned({ cache.data, cache.row, 0, cache.sequence }, K::piece_bytes);
+    }
+
     static int64_t workspace_bytes(const tuner_attention_call * call) {
         if (call->head_size != C::head_size || std::strcmp(call->key_type, C::key_name) != 0 || std::strcmp(call->value_type, C::value_name) != 0 ||
             call->gpu.warp_size != C::warp_size || !K::runs_on(call->gpu) || call->sequences > max_grid || call->depth == 0 ||
             !aligned(call->queries, 16) || !aligned(call->mask, 16) || reinterpret_cast<uintptr_t>(call->output) % 16 ||
-            !aligned(call->keys, cached_row<C::key_type, C::head_size>::alignment) ||
-            !aligned(call->values, cached_row<C::value_type, C::head_size>::alignment) ||
+            !readable<C::key_type>(call->keys) || !readable<C::value_type>(call->values) ||
             size_t(K::shared_bytes + 2 * most_steps) > call->gpu.shared_bytes) {
             return TUNER_DECLINE;
         }

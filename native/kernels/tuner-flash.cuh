@@ -12,7 +12,7 @@ namespace tuner {
 
 template <typename C> struct flash_shape {
     static constexpr int threads = C::warps_m * C::warps_k * 32, tile_lines = C::warps_m * C::fragments * 16;
-    static constexpr int step_cells = C::warps_k * C::warp_cells, stride = half_row_stride(C::head_size);
+    static constexpr int step_cells = C::warps_k * C::warp_cells, stride = half_row_stride(C::head_size), piece_bytes = 16;
 
     using keys   = cache_tiles<C::key_type, C::head_size, step_cells, C::stages, threads>;
     using values = cache_tiles<C::value_type, C::head_size, step_cells, C::stages, threads>;

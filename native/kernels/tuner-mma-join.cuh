@@ -34,7 +34,7 @@ static __global__ void __launch_bounds__(join_parts_threads) join_parts(mma_resu
         float x[width];
     };
 
-    const matrix_part own = parts.own();
+    const matrix_part & own = parts.own();
     a.narrow_to(own);
     constexpr int matrices = gated ? 2 : 1;
     const int     index = ((blockIdx.x - own.first_block) * join_parts_threads + threadIdx.x) * width, all = a.slots * a.rows;

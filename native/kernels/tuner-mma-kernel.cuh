@@ -49,7 +49,6 @@ template <int together> struct mma_args {
     int                       k, row_bytes;
     bool                      constant_weights;
     look_ahead                ahead;
-    matrix_parts              parts;
     unsigned                  block, blocks;  // among those that share the matrix
 };
 
@@ -381,10 +380,11 @@ template <typename C> __device__ __forceinline__ void multiply_on_matrix_cores(c
 
 // With siblings, there is a config for each of their types. They differ in nothing else.
 template <typename Args, typename C, typename... Others>
-static __global__ void __launch_bounds__(mma_shape<C>::threads, C::blocks_per_cu) tuned_mul_mat_mma([[maybe_unused]] Args a) {
+static __global__ void __launch_bounds__(mma_shape<C>::threads, C::blocks_per_cu)
+    tuned_mul_mat_mma([[maybe_unused]] Args a, [[maybe_unused]] const matrix_parts parts) {
 #ifdef TUNER_MATRIX_DEVICE_CODE
     if constexpr (C::has_siblings) {
-        const matrix_part own = a.parts.own();
+        const matrix_part & own = parts.own();
         a.results.narrow_to(own);
         a.matrices[0] = own.weights, a.row_bytes = own.row_bytes, a.input = a.input.copy(own.config);
         a.block = blockIdx.x - own.first_block, a.blocks = own.blocks;

@@ -106,15 +106,15 @@ template <typename C, typename... Others> struct mma {
             int(call->row_bytes),
             call->gpu.constant_weights,
             look_ahead::of(call->gpu, int64_t(C::look_ahead) << 20),
-            at.matrices,
         };
-        const dim3 blocks = grid(*call, at, a.parts);
-        int        error  = allow_shared_bytes(tuned_mul_mat_mma<decltype(a), C, Others...>, shared_bytes);
+        matrix_parts parts  = at.matrices;
+        const dim3   blocks = grid(*call, at, parts);
+        int          error  = allow_shared_bytes(tuned_mul_mat_mma<decltype(a), C, Others...>, shared_bytes);
         if (!error) {
             error = convert(*call, at);
         }
         if (!error) {
-            error = tuner::launch(call->gpu, tuned_mul_mat_mma<decltype(a), C, Others...>, blocks, S::threads, shared_bytes, a);
+            error = tuner::launch(call->gpu, tuned_mul_mat_mma<decltype(a), C, Others...>, blocks, S::threads, shared_bytes, a, parts);
         }
         return error || at.splits == 1 ? error : join(call->gpu, a.results, at.matrices);
     }

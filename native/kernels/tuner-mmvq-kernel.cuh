@@ -41,7 +41,6 @@ struct mmvq_args {
     float *      shared_output;
     look_ahead   ahead;
     input_norm   norm;
-    matrix_parts parts;
     unsigned     block, blocks;  // among those that share the matrix
 };
 
@@ -334,10 +333,11 @@ template <typename C> __device__ __forceinline__ void multiply_vectors(mmvq_args
 }
 
 // With siblings, there is a config for each of their types. They differ in nothing else.
-template <typename C, typename... Others> static __global__ void __launch_bounds__(mmvq_shape<C>::threads) tuned_mul_mat_vec_q(mmvq_args a) {
+template <typename C, typename... Others>
+static __global__ void __launch_bounds__(mmvq_shape<C>::threads) tuned_mul_mat_vec_q(mmvq_args a, [[maybe_unused]] const matrix_parts parts) {
     if constexpr (C::has_siblings) {
-        const matrix_part own = a.parts.own();
-        const int         k   = a.blocks_per_row * C::block_values;
+        const matrix_part & own = parts.own();
+        const int           k   = a.blocks_per_row * C::block_values;
         a.matrices[0] = own.weights, a.output = own.output, a.rows = own.rows;
         a.block = blockIdx.x - own.first_block, a.blocks = own.blocks;
         with_config<C, Others...>(own.config, [&](auto config) {

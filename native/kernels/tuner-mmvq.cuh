@@ -66,7 +66,7 @@ template <typename C, typename... Others> struct mmvq {
     static int launch(const tuner_call * call) {
         const int         rows = int(call->problem.rows), k = int(call->problem.k);
         const tuner_gpu & gpu  = call->gpu;
-        mmvq_args         a    = {
+        const mmvq_args   a    = {
             { static_cast<const char *>(call->weights), static_cast<const char *>(call->gate) },
             input_bytes(*call) ? call->workspace : call->input,
             call->output,
@@ -80,7 +80,6 @@ template <typename C, typename... Others> struct mmvq {
             call->shared_output,
             look_ahead::of(gpu, int64_t(C::look_ahead) << 20),
             input_norm::of(*call),
-            matrix_parts::of<C, Others...>(*call),
         };
         const int values = k * int(tuner_input_columns(&call->problem));
         const int slots  = C::routed ? a.route.slots + (call->shared_output ? int(call->problem.batch_max) : 0) : 1;
@@ -97,14 +96,16 @@ template <typename C, typename... Others> struct mmvq {
                                     static_cast<cudaStream_t>(gpu.stream));
         }
 
+        matrix_parts parts = matrix_parts::of<C, Others...>(*call);
+
         const int most   = C::blocks_per_cu ? divide_up(C::blocks_per_cu * gpu.multiprocessors, C::split_k * slots) : INT32_MAX;
-        const int blocks = a.parts.share_out(most, S::tile_rows);
+        const int blocks = parts.share_out(most, S::tile_rows);
         if (!error && C::stages) {
             error = allow_shared_bytes(tuned_mul_mat_vec_q<C, Others...>, max_dynamic_bytes(gpu));
         }
         if (!error) {
             error = tuner::launch(gpu, tuned_mul_mat_vec_q<C, Others...>, dim3(blocks, C::split_k, slots), S::threads,
-                                  dynamic_bytes(call->problem), a);
+                                  dynamic_bytes(call->problem), a, parts);
         }
         if (!error && C::split_k > 1) {
             error = tuner::launch(gpu, join_splits<C::gated>, divide_up(rows, join_threads), join_threads, 0, a,

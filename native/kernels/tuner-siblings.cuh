@@ -74,15 +74,13 @@ struct matrix_parts {
     }
 
     // This block's.
-    __device__ __forceinline__ matrix_part own() const {
-        matrix_part found = each[0];
+    __device__ __forceinline__ const matrix_part & own() const {
+        int index = 0;
 #pragma unroll
         for (int i = 1; i < most; ++i) {
-            if (blockIdx.x >= each[i].first_block) {
-                found = each[i];
-            }
+            index += blockIdx.x >= each[i].first_block;
         }
-        return found;
+        return each[index];
     }
 };
 

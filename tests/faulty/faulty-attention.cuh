@@ -6,7 +6,7 @@
 namespace tuner {
 
 template <typename C> struct faulty_attention_config : C {
-    static constexpr int nwarps = 2, lines = 4, eights = 1, in_flight = 2, blocks_per_cu = 16, whole_up_to = 0;
+    static constexpr int nwarps = 2, lines = 4, eights = 1, in_flight = 2, blocks_per_cu = 16;
 };
 
 static __global__ void forget_peaks(float2 * weights) {

@@ -154,6 +154,10 @@ class Problem(ABC):
         """All that it has code for."""
         return [self.type]
 
+    def serves(self, dispatched: "Problem") -> bool:
+        """Whether its record is the one for such a call of its own size."""
+        return dispatched == self
+
     def apart(self) -> list[Self]:
         """What a step dispatches in its place if it has no record, as far as that can be tuned."""
         return []

@@ -34,7 +34,8 @@ class TabledRig:
         for judge in self.rig.checks(stock=not kernel, further_checks=bool(kernel and kernel.further_checks)):
             with self._table.watched() as seen:
                 damaged = self.rig.native.run()
-            ran, key = [(d.target, d.problem, d.kernel) for d in seen], (self._table.target, self.problem)
+            ran = [(d.target, self.problem if self.problem.serves(d.problem) else d.problem, d.kernel) for d in seen]
+            key = self._table.target, self.problem
             if kernel and ran == [(*key, STOCK)]:
                 return Measurement(Outcome.PRUNED, "it was not dispatched, as it does not serve this problem")
             if ran != [(*key, kernel.name if kernel else STOCK)]:

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import ClassVar
 
 from profiler import occupancy
-from tuner.core.ops.attention.problem import DEEPEST, Attention
+from tuner.core.ops.attention.problem import Attention
 from tuner.core.ops.attention.shape import DEPTH_STEP
 from tuner.llamacpp.source import hooks
 from tuner.llamacpp.source.tree import Tree
@@ -16,11 +16,15 @@ from tuner.targets.solvers.solver import KERNELS, BlockNeeds, Kernel, Solver, po
 # Those of tuner-cache.cuh, with the bytes of 32 values.
 _CACHE_TYPES = {"f16": 64, "q8_0": 34, "q4_0": 18, "q4_1": 20, "q5_0": 22, "q5_1": 24}
 _OTHER_CODE = 4
-_SPLITTING = {"blocks_per_cu": range(1, 17), "whole_up_to": range(0, DEEPEST + 1, DEPTH_STEP)}
 
 
 def _row_bytes(problem: Attention) -> list[int]:
     return [problem.head_size * _CACHE_TYPES[name] // 32 for name in (problem.type, problem.value_type)]
+
+
+def _copied(row_bytes: int) -> int:
+    """From the 16-byte boundary ahead of a row to that behind it, at most."""
+    return math.ceil((row_bytes + 16 - math.gcd(row_bytes, 16)) / 16) * 16
 
 
 class AttentionSolver(Solver[Attention]):
@@ -69,6 +73,9 @@ class Attend(AttentionSolver):
 class Flash(AttentionSolver):
     largest_head = 256
 
+    def applies(self, problem: Attention) -> bool:
+        return super().applies(problem) and all(own * problem.kv_heads % 16 == 0 for own in _row_bytes(problem))
+
     def fault(self, values: Mapping[str, int], problem: Attention, warp_size: int, tree: Tree | None) -> str | None:
         if (threads := values["warps_m"] * values["warps_k"] * warp_size) > occupancy.MAX_BLOCK_THREADS:
             return f"its warps make {threads} threads, and a block holds {occupancy.MAX_BLOCK_THREADS}"
@@ -80,7 +87,8 @@ class Flash(AttentionSolver):
         config, halves = dict(kernel.config), 2 * problem.head_size + 16
         lines, stages = 16 * config["warps_m"] * config["fragments"], config["stages"]
         rows = (
-            stages * halves if own == 2 * problem.head_size else stages * own + halves for own in _row_bytes(problem)
+            stages * halves if own == 2 * problem.head_size else stages * _copied(own) + halves
+            for own in _row_bytes(problem)
         )
         tiles = lines * halves + config["warps_k"] * config["warp_cells"] * sum(rows)
         merged = config["warps_k"] * lines * (4 * problem.head_size + 40) if config["warps_k"] > 1 else 0
@@ -104,7 +112,7 @@ ATTEND = Attend(
         "lines": range(1, 9),
         "eights": powers_of_two(1, 4),
         "in_flight": powers_of_two(1, 8),
-        **_SPLITTING,
+        "blocks_per_cu": range(1, 17),
     },
     backends=GPUS,
     further_checks=True,
@@ -121,7 +129,7 @@ FLASH = Flash(
         "warp_cells": powers_of_two(16, 128),
         "stages": range(2, 9),
         "hold_queries": (0, 1),
-        **_SPLITTING,
+        "blocks_per_cu": range(1, 17),
     },
     backends=("cuda",),
     further_checks=True,

@@ -1,6 +1,7 @@
 """Attention as an op. Its ranges run along the depth: the cells of the cache that a step looks at."""
 
 import dataclasses
+import itertools
 import re
 from collections.abc import Collection
 from dataclasses import dataclass
@@ -93,6 +94,12 @@ class Attention(Shape, Problem):
 
     def over(self, low: int, high: int) -> Self:
         return dataclasses.replace(self, depth_min=low, depth_max=high)
+
+    def serves(self, dispatched: Problem) -> bool:
+        counts = (range(fewest(count), count + 1) for count in (self.tokens, self.sequences))
+        return any(
+            dataclasses.replace(self, tokens=t, sequences=s) == dispatched for t, s in itertools.product(*counts)
+        )
 
     def within(self, context: int) -> Self:
         return self.at(max(min(context, DEEPEST) // DEPTH_STEP * DEPTH_STEP, self.depth_max))

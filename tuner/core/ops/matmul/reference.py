@@ -41,7 +41,7 @@ _STEEPEST_ACTIVATION = 1.2
 _FAST_MATH_ERROR = 1e-3
 # As in rig.h.
 _NORM_EPSILON = 0.25
-_LARGE_RESIDUAL = 1e6
+_LARGE_RESIDUAL = 2**20
 _OUTLIER = 4 * float(np.finfo(np.float16).max)
 
 
@@ -192,7 +192,7 @@ def _behind_a_norm(
     count, k = vectors.shape
     weights = (rng.choice([-1, 1], k) * rng.uniform(0.5, 2, k) * np.median(np.abs(vectors))).astype(np.float32)
     # A residual stream can be far larger than its norm. Only a small one shows the epsilon.
-    gains = rng.uniform(0.2, 1, (count, 1)) * (_LARGE_RESIDUAL if inputs == Inputs.GAUSSIAN else 1)
+    gains = 2.0 ** rng.integers(-2, 1, (count, 1)) * (_LARGE_RESIDUAL if inputs == Inputs.GAUSSIAN else 1)
     unnormed = (vectors / weights * gains).astype(np.float32)
     squares = np.mean(np.square(unnormed, dtype=np.float64), axis=1, keepdims=True)
     return unnormed, weights, unnormed / np.sqrt(squares + _NORM_EPSILON) * weights
