@@ -82,6 +82,7 @@ solvers:
       - {warps_k: 8, warps_m: 1, tile_columns: 8, stages: 2, round_steps: 4, blocks_per_cu: 2, bulk: 1, early_launch: 1}
       - {warps_k: 8, warps_m: 1, tile_columns: 8, stages: 2, round_steps: 4, blocks_per_cu: 1, bulk: 1, early_launch: 1}
       - {warps_k: 4, warps_m: 1, tile_columns: 8, stages: 2, round_steps: 4, blocks_per_cu: 2, bulk: 1, early_launch: 1}
+      - {warps_k: 6, warps_m: 1, tile_columns: 8, stages: 2, round_steps: 4, blocks_per_cu: 2, bulk: 1, early_launch: 1}
       - {warps_k: 3, warps_m: 4, tile_columns: 8, stages: 2, round_steps: 2, blocks_per_cu: 1, bulk: 1, early_launch: 1}
       - {warps_k: 2, warps_m: 4, tile_columns: 8, stages: 2, round_steps: 4, blocks_per_cu: 2, bulk: 1, early_launch: 1}
       - {warps_k: 16, warps_m: 1, tile_columns: 16, stages: 2, round_steps: 4, blocks_per_cu: 1, bulk: 1, early_launch: 1}

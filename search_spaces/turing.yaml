@@ -210,7 +210,7 @@ solvers:
       blocks_per_cu: [1, 2, 3, 4]
     constraints:
       # A tile is mostly full, and the cache is not read more often than it must be.
-      - min(all_lines, 64) <= 16 * warps_m * fragments <= max(2 * all_lines - 1, 16)
+      - min(all_lines, 64 if head_size <= 128 else 32) <= 16 * warps_m * fragments <= max(2 * all_lines - 1, 16)
       - 1 + (head_size <= 128) <= warps_m * warps_k <= 8 and warps_k * warp_cells <= 256
       # The sums fit in the registers of all blocks, and their steps in shared memory.
       - fragments * (head_size * (2 + hold_queries) // 4 + warp_cells // 2) + 30 <= min(255, 2048 // (warps_m * warps_k * blocks_per_cu))

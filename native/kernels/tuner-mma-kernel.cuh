@@ -92,7 +92,7 @@ template <typename C> struct mma_block {
     unsigned            columns[groups][runs][4][8];
     float               factors[groups][Fragment::columns_per_lane];
 
-    __device__ __forceinline__ int stride() const { return (C::routed ? 1 : a.blocks) * S::output_rows; }
+    __device__ __forceinline__ int stride() const { return (C::routed ? 1 : blocks()) * S::output_rows; }
 
     static __device__ __forceinline__ int lane() { return threadIdx.x % C::warp_size; }
 
@@ -304,6 +304,11 @@ template <typename C> struct mma_block {
         }
     }
 
+    // Without siblings the arguments stay untouched: AMD's compiler copies them to scratch memory otherwise.
+    __device__ __forceinline__ unsigned own_block() const { return C::has_siblings ? a.block : blockIdx.x; }
+
+    __device__ __forceinline__ unsigned blocks() const { return C::has_siblings ? a.blocks : gridDim.x; }
+
     __device__ __forceinline__ void find_work() {
         const unsigned units = a.input.units, splits = a.results.splits, row_steps = divide_up(a.results.rows, S::output_rows);
         first_unit = units * blockIdx.y / splits, own_units = units * (blockIdx.y + 1) / splits - first_unit;
@@ -313,8 +318,8 @@ template <typename C> struct mma_block {
             steps                = each + (blockIdx.x < more);
             at                   = { int(first / row_steps), int(first % row_steps) * S::output_rows };
         } else {
-            steps = divide_up(row_steps - a.block, a.blocks);
-            at    = { int(blockIdx.z), int(a.block) * S::output_rows };
+            steps = divide_up(row_steps - own_block(), blocks());
+            at    = { int(blockIdx.z), int(own_block()) * S::output_rows };
         }
         fetching = at;
     }
@@ -390,7 +395,6 @@ static __global__ void __launch_bounds__(mma_shape<C>::threads, C::blocks_per_cu
         a.block = blockIdx.x - own.first_block, a.blocks = own.blocks;
         with_config<C, Others...>(own.config, [&](auto config) { multiply_on_matrix_cores<decltype(config)>(a); });
     } else {
-        a.block = blockIdx.x, a.blocks = gridDim.x;
         multiply_on_matrix_cores<C>(a);
     }
 #endif

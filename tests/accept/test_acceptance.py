@@ -116,7 +116,7 @@ def test_a_failed_table_that_comes_up_again_gets_no_benefit_of_the_doubt():
 class NoisyModel:
     """Stands in for a busy machine, on which a table costs `loss` and every timing is off by some 8%."""
 
-    batch, seconds, served = 1, 1e-3, ServedModel(None, Placement())
+    batch, depth, seconds, served = 1, 0, 1e-3, ServedModel(None, Placement())
     steps_in = Stepper.steps_in
 
     def __init__(self, loss):

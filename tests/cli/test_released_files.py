@@ -220,7 +220,7 @@ def test_a_new_run_on_the_old_files_has_the_old_fields():
     old = json.loads(Path("tuned/run.json").read_bytes())
     new = api.run(arch="cpu", space="space.yaml", db="tuning.db", batch=[1], trials=1, llama_flags=["-t", "1"])
     assert json.loads(Path("tuned/run.json").read_bytes()) == new
-    assert new.keys() == old.keys()
+    assert new.keys() == old.keys() | {"at_depth"}
     for part in "problems", "history", "skipped":
         added = {"test"} if part == "problems" else set()
         assert {frozenset(item) for item in new[part]} == {frozenset(item) | added for item in old[part]}

@@ -57,7 +57,8 @@ def test_the_ceiling_and_the_memory_follow_from_the_models_bytes():
     assert (memory["cache"], memory["cpu"]) == (32 * 8 * 128 * 4 * 32768, 128256 * 4096 * 144 // 256)
     assert planned(DENSE, "-c", "32768", "-ctk", "q8_0", "-ctv", "q8_0")["memory_bytes"]["cache"] == 34 << 26
     gate_and_up = 32 * 2 * 14336 * 4096 * 144 // 256
-    assert result["problems"][0]["share"] == pytest.approx(gate_and_up / result["bytes_per_token"]["device"])
+    matmuls = [p["share"] for p in result["problems"] if (p["op"], p["batch"]) == ("mul_mat", 1)]
+    assert matmuls[0] / sum(matmuls) == pytest.approx(gate_and_up / result["bytes_per_token"]["device"])
     assert (sum(p["share"] for p in result["problems"]), result["warnings"]) == (pytest.approx(1), [])
 
 
@@ -71,9 +72,10 @@ def test_experts_on_the_cpu_are_tuned_only_for_prompts():
 
 @pytest.mark.parametrize(
     ("flags", "left"),
-    [(["-ngl", "0"], 0), (["-ngl", "1"], 1), (["-ngl", "11"], 61), (["-ot", r"blk\.[0-3]\.attn_v=CPU"], 189)],
+    [(["-ngl", "0"], 0), (["-ngl", "1"], 1), (["-ngl", "11"], 41), (["-ot", r"blk\.[0-3]\.attn_v=CPU"], 129)],
 )
 def test_the_plan_has_only_what_the_flags_put_on_the_card(flags, left):
+    # A layer has four launches, as Q and K go together with or without V.
     assert calls(planned(DENSE, *flags), "mul_mat", 1) == left
 
 

@@ -61,7 +61,7 @@ def runs(lines):
 
 def test_a_llama_layer_is_four_matmuls_one_run_and_attention(walk):
     lines = walk("llama", 1, 1, "f16")
-    assert {"norm blk.1.attn_q.weight blk.1.attn_k.weight blk.1.attn_v.weight", "norm blk.1.ffn_up.weight"} <= {*lines}
+    assert {"norm blk.1.attn_q.weight blk.1.attn_v.weight blk.1.attn_k.weight", "norm blk.1.ffn_up.weight"} <= {*lines}
     assert Counter(" ".join(run.ops) for run in runs(lines))["rope rope put_f16 put_f16"] == 6
     assert lines.count("attention-f16-f16-d128-h32.8-t1.1-none-n256.256") == 6
 
@@ -81,7 +81,7 @@ def test_a_prompt_has_no_siblings_and_no_folded_norm(walk):
 
 def test_a_norm_that_is_read_elsewhere_is_not_folded(walk):
     lines = walk("llama", 1, 1, "f16", "attn_norm-1")
-    assert "plain blk.1.attn_q.weight blk.1.attn_k.weight blk.1.attn_v.weight" in lines
+    assert "plain blk.1.attn_q.weight blk.1.attn_v.weight blk.1.attn_k.weight" in lines
     assert "norm blk.1.ffn_up.weight" not in walk("llama", 1, 1, "f16", "ffn_norm-1")
 
 

@@ -43,7 +43,7 @@ def test_the_hooks_only_add_a_few_lines_to_upstreams_files(tree):
         remaining = iter(after)
         assert all(line in remaining for line in before)
         added.append(len(after) - len(before))
-    assert sorted(added) == [1, 2, 2, 2, 2, 2, 3, 8]
+    assert sorted(added) == [1, 2, 2, 2, 2, 2, 2, 3, 9]
 
 
 @pytest.mark.parametrize("line_end", [b"\n", b"\r\n"])

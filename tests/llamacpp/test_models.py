@@ -52,15 +52,18 @@ def test_stand_in_weights_are_centred_and_keep_activations_in_scale(tiny):
 
 def test_the_plan_for_a_gpu_has_the_fusions(cli):
     plan = cli.json("plan", "--arch", "Hopper", "--model", "synth:llama3-8b-q4_k_m")
-    dense = [p for p in plan["problems"] if p["batch"] == 1]
-    assert {(p["type"], p["rows"], p["k"], *p["operands"]): p["calls"] for p in dense} == {
-        ("q4_K", 14336, 4096, "gate"): 32,
+    [attention, *dense] = sorted((p for p in plan["problems"] if p["batch"] == 1), key=lambda p: p["op"])
+    assert (attention["heads"], attention["kv_heads"], attention["calls"], attention["rows"]) == (32, 8, 32, 0)
+    assert {
+        (p["type"], p["rows"], p["k"], *p["operands"], *(other["type"] for other in p.get("siblings", ()))): p["calls"]
+        for p in dense
+    } == {
+        ("q4_K", 14336, 4096, "gate", "norm"): 32,
         ("q4_K", 4096, 14336, "bias"): 16,
         ("q6_K", 4096, 14336, "bias"): 16,
-        ("q4_K", 4096, 4096): 32,
+        ("q4_K", 4096, 4096, "norm", "q4_K", "q4_K"): 16,
+        ("q4_K", 4096, 4096, "norm", "q4_K", "q6_K"): 16,
         ("q4_K", 4096, 4096, "bias"): 32,
-        ("q4_K", 1024, 4096): 48,
-        ("q6_K", 1024, 4096): 16,
         ("q6_K", 128256, 4096): 1,
     }
     assert all(p["candidates"] > 1000 and p["op"] == "mul_mat" for p in dense)

@@ -70,8 +70,9 @@ def test_its_size_is_as_the_forks_ggml_says_and_a_bundle_keeps_its_headers(forke
 @pytest.mark.parametrize(("arch", "solvers"), [("cpu", {"rows"}), ("hopper", {"mmvq", "staged"}), ("rdna4", {"mmvq"})])
 def test_plan_lists_it(cli, forked, model, arch, solvers):
     plan = cli.json("plan", "--arch", arch, "--llama-cpp", forked.root, "--model", model, "--batch", 1)
-    assert (shapes(plan["problems"]), plan["skipped"]) == (SHAPES, [])
-    assert {name for problem in plan["problems"] for name, count in problem["solvers"].items() if count} == solvers
+    matmuls = [problem for problem in plan["problems"] if problem["op"] == "mul_mat"]
+    assert (shapes(matmuls), plan["skipped"]) == (SHAPES, [])
+    assert {name for problem in matmuls for name, count in problem["solvers"].items() if count} == solvers
 
 
 @pytest.mark.slow

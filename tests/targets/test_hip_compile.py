@@ -133,7 +133,13 @@ def test_the_hooked_files_and_the_harness_compile_for_rdna4(tree, tmp_path):
         (tmp_path / name).write_text(text)
     folders = [tmp_path / "ggml/include", tmp_path / "ggml/src"]
     hooked = [name for name in files if name.endswith(".cu")]
-    jobs = {name: [*hip.compiler.flags, "-DGGML_HIP_GRAPHS", "-DGGML_HIP_NO_VMM", "-x", "hip"] for name in hooked}
+    pairs = set(re.findall(r"FATTN_VEC_CASES_ALL_D\(([A-Z]\w+), +(\w+)\)", files["ggml/src/ggml-cuda/fattn.cu"]))
+    defined = [
+        "-DGGML_HIP_GRAPHS",
+        "-DGGML_HIP_NO_VMM",
+        *(f"-DGGML_CUDA_FA_{keys}_{values}=1" for keys, values in pairs),
+    ]
+    jobs = {name: [*hip.compiler.flags, *defined, "-x", "hip"] for name in hooked}
     # The hooks add only host code to upstream's files, whose kernels take minutes.
     for name in hooked:
         jobs[name] += [] if "tuner" in name else ["--offload-host-only", "-fsyntax-only"]

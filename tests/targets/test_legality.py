@@ -91,4 +91,10 @@ def test_the_facts_for_an_import_are_the_trees_and_the_search_spaces(tree):
 def test_a_new_static_assert_needs_a_rule():
     sources = [*(paths.NATIVE / "kernels").iterdir(), *(paths.PATCHES / "templates").iterdir()]
     counts = {path.name: count for path in sources if (count := path.read_text("utf-8").count("static_assert("))}
-    assert counts == {"tuner-gpu.cuh": 1, "tuner-matmul-tiles.h": 7, "tuner-mmq.cuh": 2, "tuner-mmvq-kernel.cuh": 7}
+    attention = {"tuner-attend.cuh": 2, "tuner-flash.cuh": 1}
+    assert counts == attention | {
+        "tuner-gpu.cuh": 1,
+        "tuner-matmul-tiles.h": 7,
+        "tuner-mmq.cuh": 2,
+        "tuner-mmvq-kernel.cuh": 7,
+    }

@@ -36,7 +36,7 @@ def test_nvidia_cards_stage_every_shape_of_a_token_and_look_ahead(tree, arch):
     space = spaces.select(arch)[0]
     [solver] = [solver for solver in (STAGED, BUFFERED) if solver.name in space.solvers]
     for problem in samples.problems(
-        tree, lambda p: p.batch == 1 and p.rows * p.k >= 1 << 20 and solver.serves(p, tree)
+        tree, lambda p: p.batch == 1 and solver.serves(p, tree) and p.rows * p.k >= 1 << 20
     ):
         assert first_legal(tree, arch, solver, problem)
     assert all(any(space.solvers[s.name].in_model["look_ahead"]) for s in (solver, MMVQ, MMA))

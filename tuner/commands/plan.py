@@ -63,7 +63,7 @@ def _of(options: Options, compile_kernels: bool) -> dict[str, Any]:
         }
         sizes = {solver.name: len(grid) for solver, grid in grids.items()}
         counts = {"calls": calls, "share": share, "candidates": sum(sizes.values()), "solvers": sizes}
-        problems.append(problem.to_json() | counts)
+        problems.append(problem.listed() | counts)
         weight = 1 if problem.batch in request.batches.main else MINOR_WEIGHT
         largest = max(share for other, (_, share) in found.items() if other.batch == problem.batch)
         for solver, grid in grids.items():

@@ -88,7 +88,12 @@ class Problem(ABC):
 
     @abstractmethod
     def to_json(self) -> dict[str, Any]:
-        """Its own fields, for the commands' JSON."""
+        """Its own fields."""
+
+    def listed(self) -> dict[str, Any]:
+        """As an item of the commands' `problems[]`, which all have the fields of a matmul."""
+        own, lacking = self.to_json(), {"rows": 0, "k": 0, "experts": 0, "experts_used": 0, "glu": "none"}
+        return own | {name: value for name, value in (lacking | {"operands": []}).items() if name not in own}
 
     @abstractmethod
     def is_possible(self) -> bool:

@@ -85,7 +85,8 @@ class ProblemResult(_Value, frozen=True):
         return self.stock_us / self.tuned_us
 
     def to_json(self) -> dict[str, Any]:
-        return self.problem.to_json() | {f"{self.problem.axis}_min": self.problem.sizes[0]} | super().to_json()
+        least = {"batch_min": self.problem.batch} | {f"{self.problem.axis}_min": self.problem.sizes[0]}
+        return self.problem.listed() | least | super().to_json()
 
 
 class Pair(_Value, frozen=True):

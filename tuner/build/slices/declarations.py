@@ -10,7 +10,8 @@ from tuner.build.slices import tokens as directives
 from tuner.build.slices.conditions import CLOSE, OPEN, outside_brackets
 
 _NO_NAME = re.compile(
-    r"\W.*|\d.*|__\w+__|const|noexcept|override|final|struct|union|enum|alignas|decltype|void|bool|char|int|float|u?int\d+_t",
+    r"\W.*|\d.*|__\w+__|const|noexcept|override|final|struct|union|enum|alignas|decltype|nullptr|true|false"
+    r"|void|bool|char|int|float|u?int\d+_t",
     re.DOTALL,
 )
 _TABLE_END = ["GGML_TABLE_END", "(", ")"]
