@@ -6,7 +6,7 @@ from typing import Any
 
 import pandas as pd
 
-from profiler import kernels, phases, usage
+from profiler import kernels, phases, stalls, usage
 from profiler.rules import DEFAULT_UBATCH, RULES, Category, Gaps, Launch, Stalls, Subject
 
 Json = Mapping[str, Any]
@@ -15,8 +15,6 @@ _WORTH_NAMING = 0.05
 # Of the time of the commonest size of step.
 _WORTH_TUNING = 0.2
 _MOST_BATCHES = 4
-# With fewer, a share may be off by over a tenth.
-_ENOUGH_SAMPLES = 100
 _FOREIGN = "The trace has none of llama.cpp's kernels, so no command of the tuner applies."
 
 
@@ -93,7 +91,7 @@ def _stalls(
     identities = used["kernel"].map(kernels.identity)
     for spot in spots:
         part = used[identities == kernels.identity(spot["kernel"])]
-        if len(part) and spot["cost"] >= _ENOUGH_SAMPLES:
+        if len(part) and spot["cost"] >= stalls.ENOUGH_SAMPLES:
             name, category = part["kernel"].iloc[0], part["category"].iloc[0]
             yield Stalls(
                 title=f"{name}{_where(phase)}",

@@ -33,7 +33,7 @@ _RULES = (
     ),
     (MOE, r"moe|^mm_ids_helper|^mmq_ids_helper|^add_id|argsort|^k_copy_(src1_to|dst_from)_contiguous"),
     (NORM, r"norm(?!al)"),
-    (QUANTIZE, r"(^|::)quantize|^fp8_amax"),
+    (QUANTIZE, r"(^|::)quantize|^fp8_amax|\btuner::normalize_input"),
     (COPY, r"^cpy|copy|memcpy|memset|fillbuffer|^fill_kernel|^convert_unary|[gs]et_rows|^concat|^pad_"),
     (ELEMENT_WISE, r"bin_bcast|unary|elementwise|glu|gelu|silu|relu|xielu|clamp|softcap|^(scale|acc)_f|finish_sums"),
 )

@@ -2,6 +2,10 @@
 
 MEMORY, SHARED, BARRIER, ARITHMETIC = "memory", "shared memory", "barriers", "arithmetic"
 CONTROL, OTHER = "branches and instruction fetch", "other"
+MUCH = 0.25
+"""Of a kernel's cycles or samples, for one cause."""
+ENOUGH_SAMPLES = 100
+"""With fewer, a share may be off by over a tenth."""
 
 # NVIDIA charges a wait to the instruction that needs the result, so only its reason tells. AMD gives no reason, and
 # charges it to an instruction that does nothing but wait, or to the one whose unit is busy.

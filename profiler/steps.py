@@ -35,8 +35,9 @@ _LETTERS = (
 )
 # What mixes the tokens, once in each layer. The softmax of a router or a sampler is not between two matmuls.
 _MIXER = re.compile(rb"a+|r+|(?<=m)s(?=m)")
-# The outputs' rows are gathered ahead of a norm of as many rows, or between the last norm and the output matrix.
-_CROP = re.compile(rb"g(?P<norm>n)|(?<=n)g(?=m+(?:n|$))")
+# The outputs' rows are gathered ahead of a norm of as many rows, or between the last norm and the output matrix. A
+# tuned build folds the first such norm into a matmul, so that the next follows the last layer's.
+_CROP = re.compile(rb"(?:g|(?<=mg)gm+)(?P<norm>n)|(?<=n)g(?=m+(?:n|$))")
 _OUTPUT = re.compile(rb"ng?m(?=g*n|m*np|m*f|$)")
 # A layer that shares an earlier one's cache has only a query to project, and there is no output matrix ahead of it.
 _QUERY_ALONE = re.compile(rb"gnmn?g?pm?")

@@ -25,6 +25,7 @@ class Kernel(NamedTuple):
     kind: str = "kernel"
     early_ns: int = 0
     """How long it waits, already started, for the kernel ahead."""
+    lines: int = 1
 
 
 UPLOAD = Kernel("memcpy HtoD", 5_000_000, kind="copy")
@@ -58,7 +59,7 @@ def text(kernels, head=H100, gap_ns=0, noise=0.0, seed=0, dropped=0):
     for k in kernels:
         end = now + round(k.ns * (1 + noise * draw.uniform(-1, 1)))
         name = k.name.replace('"', '""')
-        sizes = f"{k.blocks},1,1,32,{k.threads // 32},1,{k.registers},{k.shared_bytes},{k.scratch_bytes}"
+        sizes = f"{k.blocks},{k.lines},1,32,{k.threads // 32},1,{k.registers},{k.shared_bytes},{k.scratch_bytes}"
         lines.append(f'{k.kind},"{name}",{now - k.early_ns},{end},{sizes}')
         now = end + gap_ns
     return "\n".join([*lines, f"# end {json.dumps({'dispatches': len(kernels), 'dropped': dropped})}", ""])

@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from profiler import stalls
 from profiler.rules import Finding, Rule, Stalls
 
-_MUCH = 0.25
 _SEARCHES = {
     stalls.MEMORY: "tries launches that keep more loads in flight",
     stalls.SHARED: "tries other tiles, and kernels that keep more in registers",
@@ -18,7 +17,7 @@ _SEARCHES = {
 def _findings(kernel: Stalls) -> Iterator[Finding]:
     for cause, share in kernel.causes.items():
         # At the bandwidth limit, waiting for memory is all that a kernel can do.
-        if share < _MUCH or cause not in _SEARCHES or (cause == stalls.MEMORY and kernel.at_the_limit):
+        if share < stalls.MUCH or cause not in _SEARCHES or (cause == stalls.MEMORY and kernel.at_the_limit):
             continue
         text = f"It waits for {cause} {share:.0%} of the time, most at {kernel.places[cause]}."
         at_stake = round(kernel.ns * min(share, max(1 - (kernel.share_of_limit or 0), 0)))

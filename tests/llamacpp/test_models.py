@@ -75,7 +75,7 @@ def test_the_plan_has_prompt_and_expert_problems_with_their_solvers(cli):
     solvers = {
         (p["op"], p["batch"]): set(p["solvers"])
         for p in plan["problems"]
-        if (p["type"], p["k"]) == ("q4_K", 768) or p["rows"] == 4096
+        if (p["type"], p["k"]) == ("q4_K", 768) or (p["rows"], p["k"]) == (2048, 4096)
     }
     assert solvers == {
         ("mul_mat", 1): {"mmvq", "mma"},
@@ -94,7 +94,8 @@ def test_a_forks_type_is_skipped_by_name_and_the_rest_is_planned(cli, tiny, tmp_
     assert plan["skipped"] == [
         {"tensor": "blk.1.attn_q.weight", "reason": "this llama.cpp does not know its type, number 100"}
     ]
-    assert [p["calls"] for p in plan["problems"] if p["key"].startswith("mul_mat-q8_0-512x512-b1.1")] == [3]
+    queries = (p for p in plan["problems"] if (p["type"], p["rows"], p["k"], p["batch"]) == ("q8_0", 512, 512, 1))
+    assert sum(p["calls"] for p in queries if "bias" not in p["operands"]) == 3
 
 
 def test_a_substitute_keeps_every_known_tensors_bytes(tiny, tmp_path):

@@ -13,7 +13,7 @@ import psutil
 import pytest
 import sessions
 
-from profiler import Unavailable
+from profiler import Unavailable, stalls
 from profiler.telemetry.sensor import Reading
 from profiler.tracing.dispatch import Dispatch, Launch
 from profiler.tracing.tools import Rocprofv3
@@ -36,6 +36,7 @@ from tuner.session.session import Request
 from tuner.support import paths
 from tuner.targets.backends.compiler import host_compiler
 from tuner.targets.backends.registry import BACKENDS
+from tuner.targets.solvers import SOLVERS
 from tuner.targets.solvers.mmq import MMQ
 from tuner.targets.solvers.mmvq import MMVQ
 from tuner.targets.solvers.rows import ROWS
@@ -120,6 +121,16 @@ def test_with_counters_for_all_no_tool_enters_the_process_that_times(built, tmp_
 
 
 @linux_only
+def test_a_leaders_stalls_are_read_from_its_instructions(built, tmp_path, monkeypatch):
+    with searchable(built, tmp_path) as (session, job):
+        leader = searched(session, job)[0]
+        assert session.profiler.stalls([leader]) == [(leader, profiles.Stall(stalls.BARRIER, 0.75, "a.cu:2"))]
+        monkeypatch.setenv("DOUBLE_ZEROS", "1")
+        assert session.profiler.stalls([leader]) == []
+    assert [warning for warning in session.warnings if "decoded no thread trace" in warning]
+
+
+@linux_only
 def test_a_tracer_that_fails_costs_a_warning_and_no_trial(built, tmp_path):
     broken = dataclasses.replace(built, tracer=dataclasses.replace(built.tracer, library=tmp_path / "missing.so"))
     with searchable(broken, tmp_path) as (session, job):
@@ -199,6 +210,33 @@ def test_a_starved_grid_is_diagnosed_and_wider_launches_go_first(tree):
     nothing, usual = steered(tree, MMVQ, problem, 304)
     assert nothing == [] and min(filling(wide)) > statistics.median(filling(usual))
     assert steered(tree, MMVQ, problem, 128, stock_us=1.05)[0] == []
+
+
+def test_each_remedy_names_a_cause_and_the_solvers_own_parameters():
+    causes = {stalls.MEMORY, stalls.SHARED, stalls.BARRIER, stalls.ARITHMETIC, stalls.CONTROL}
+    remedies = [(solver, *remedy) for solver in SOLVERS.values() for remedy in solver.remedies.items()]
+    assert remedies and all(cause in causes and ways.keys() <= solver.domain.keys() for solver, cause, ways in remedies)
+
+
+@pytest.mark.parametrize(("share", "stock_us", "steers"), [(0.6, 100, True), (0.2, 100, False), (0.6, 2.1, False)])
+def test_what_the_leader_waits_for_steers_the_next_trials_unless_it_is_at_the_limit(tree, share, stock_us, steers):
+    problem, decisions = Matmul("q4_K", 4096, 4096), []
+    grid = space.installed()["cdna"].legal(MMVQ, problem, tree, "gfx942", 304)
+    job = Job(problem, 1, Baseline(Measurement(Outcome.OK, time_us=stock_us), weight_bytes=5_000_000), 1)
+    search = SolverSearch(job, MMVQ, None, Study(grid, seed=0), 0, quota=100)
+    timed = Measurement(Outcome.OK, time_us=stock_us / 2, stock_us=stock_us)
+    leader = Trial(problem, "mmvq", grid.sample(1)[0], timed, profile={"launches": [{"name": "k", "duration_ns": 9}]})
+    search.tell(leader)
+    store = SimpleNamespace(trials=lambda _: [leader], note=lambda *words: decisions.append(words[1:]))
+    steering, stall = Steering(store, 5e12, 64), profiles.Stall(stalls.BARRIER, share, "a.cu:2")
+    steering.relieve_the_stalled([search], [(trial, stall) for trial in steering.worth_examining([search])])
+
+    def threads(configs):
+        return [dict(config)["nwarps"] * dict(config)["threads_per_row"] for config in configs]
+
+    assert (max(threads(search.study.ask(12))) < statistics.median(threads(grid.sample(200)))) == steers
+    reason = "mmvq waits for barriers 60% of the time, most at a.cu:2"
+    assert decisions == [("configs with a smaller nwarps and a smaller threads_per_row go first", reason)] * steers
 
 
 def test_a_starved_batch_tries_stream_k_first(tree):

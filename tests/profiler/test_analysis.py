@@ -49,7 +49,12 @@ NAMES = {
     "MoE": ["topk_moe_cuda<128, true>", "mm_ids_helper<8>", "k_argsort_f32_i32<1>"],
     "RoPE": [traces.ROPE.name, "rope_neox<true>", "rms_norm_mul_rope_f32<128>"],
     "norm": [traces.NORM.name, "l2_norm_f32<32>"],
-    "quantize": [QUANTIZE.name, "tuner::quantize_input(float const*, block_q8_1*, int)", "quantize_mmq_q8_1<1>"],
+    "quantize": [
+        QUANTIZE.name,
+        "tuner::quantize_input(float const*, block_q8_1*, int)",
+        "quantize_mmq_q8_1<1>",
+        "tuner::normalize_input<1>",
+    ],
     "element-wise": ["void k_bin_bcast<&(op_mul(float, float)), float>(float const*)", "tuner::finish_sums(int)"],
     "copy": ["__amd_rocclr_copyBuffer.kd", "[CUDA memcpy Host-to-Device]", "k_set_rows<float, long, __half>"],
     "recurrent": [

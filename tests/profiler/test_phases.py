@@ -94,6 +94,16 @@ def test_every_dispatch_is_in_the_phase_of_its_step(model, slots):
     assert counts(result) == {"setup": 1, "prompt": len(long + short), "generation": 2 * len(generated)}
 
 
+@pytest.mark.parametrize("slots", [1, 4])
+def test_a_tuned_build_that_has_folded_its_norms_into_matmuls_keeps_its_phases(slots):
+    def folded(tokens):
+        layer = [*MMA, Kernel("void tuner::tuned_nodes<c>(args)", 900, lines=tokens), ATTENTION, *MMA]
+        return [*(layer + MMA * 2) * 2, *layer, *[GATHER._replace(blocks=tokens)] * 2, *MMA * 2, norm(tokens), *MMA]
+
+    prompt, tokens = step(48, slots), folded(slots) * 3
+    assert counts(analysed([*prompt, *tokens])) == {"prompt": len(prompt), "generation": len(tokens)}
+
+
 def test_a_phase_has_the_sizes_of_its_steps():
     result = analysed(step(512, 0) + step(512, 0) + step(40, 1) + step(4, 4) * 5 + step(1, 1))
     assert (batches(result, "prompt"), batches(result, "generation")) == ({512: 6, 40: 3}, {4: 15, 1: 3})

@@ -9,7 +9,8 @@ from typing import cast
 
 import numpy as np
 
-from profiler import Unavailable, kernels, timeline
+from profiler import Unavailable, hot_spots, kernels, timeline
+from profiler.stalls import ENOUGH_SAMPLES
 from profiler.tracing.dispatch import Counters, Dispatch
 from tuner.core.problem import Problem
 from tuner.core.records import Profile, Record, TracedLaunch, Trial
@@ -23,6 +24,13 @@ Breakdown = dict[int, dict[str, dict[str, int]]]
 """By batch size, then stock or tuned, then category: nanoseconds per step."""
 
 _TRACED_SECONDS, _MOST_TRACED_STEPS = 0.1, 16
+
+
+@dataclass(frozen=True)
+class Stall:
+    cause: str
+    share: float
+    most_at: str
 
 
 @dataclass(frozen=True)
@@ -61,6 +69,24 @@ class Profiler:
         known += self._traced([candidate for candidate in candidates if candidate not in known])
         self.tracing.stop()
         self.store.add(*self._counted(known))
+
+    def stalls(self, leaders: Sequence[Trial]) -> list[tuple[Trial, Stall]]:
+        """What the longest kernel of each waits for most, from its instructions. They need a kernel each."""
+        tracing, builder = self.tracing, self.runner.builder
+        if not leaders or tracing.counters == CountersFor.NONE or not tracing.worker:
+            return []
+        tracing.stop()
+        loadables = builder.loadables([builder.kernel(trial.problem, trial.solver, trial.config) for trial in leaders])
+        with instruments.optional("No stalls steered the search", tracing.warnings):
+            wanted = {trial.problem: [kernel] for trial, kernel in zip(leaders, loadables, strict=True)}
+            profiled = tracing.instructions(self.runner.worker.setup, wanted)
+            spots = (spot for spot in hot_spots.of(profiled.rows, profiled.unit) if spot["cost"] >= ENOUGH_SAMPLES)
+            worst = {kernels.identity(spot["kernel"]): cause for spot in spots for cause in spot["causes"][:1]}
+            found = ((trial, worst.get(kernels.identity(longest_launch(trial)["name"]))) for trial in leaders)
+            return [(trial, Stall(own["name"], own["share"], own["most_at"])) for trial, own in found if own]
+        # If the driver has reset the device, the timing worker would die of it.
+        self.runner.worker.stop()
+        return []
 
     def breakdown(self, workload: Workload, records: Iterable[Record]) -> Breakdown:
         if not (worker := self.tracing.worker):
@@ -110,6 +136,10 @@ class Profiler:
         tracing.counters = CountersFor.NONE
         self.runner.worker.stop()
         return []
+
+
+def longest_launch(trial: Trial) -> TracedLaunch:
+    return max(trial.profile["launches"], key=lambda launch: launch["duration_ns"])
 
 
 def by_category(dispatches: Sequence[Dispatch], steps: int) -> dict[str, int]:

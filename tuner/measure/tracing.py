@@ -11,7 +11,7 @@ from pathlib import Path
 from profiler import Unavailable
 from profiler.tracing.dispatch import Dispatch
 from profiler.tracing.native import Tracer
-from profiler.tracing.tools import Counted
+from profiler.tracing.tools import Counted, Profiled, Run
 from tuner.core.loadable import Loadable
 from tuner.core.problem import Problem
 from tuner.core.records import Trial
@@ -87,6 +87,17 @@ class TracingWorker:
     def count(self, setup: Setup, kernels: Mapping[Problem, Sequence[Loadable | None]]) -> Counted:
         """One call of each, all in one process, since the tool takes seconds to start."""
         assert self.tools
+        return self.tools.counter_tool().count(
+            self._one_call_each(setup, kernels), Target.parse(setup.target).arch, repeats=True
+        )
+
+    def instructions(self, setup: Setup, kernels: Mapping[Problem, Sequence[Loadable | None]]) -> Profiled:
+        assert self.tools
+        with tempfile.TemporaryDirectory(prefix="tuner-") as folder:
+            return self.tools.counter_tool().instructions(self._one_call_each(setup, kernels), Path(folder))
+
+    def _one_call_each(self, setup: Setup, kernels: Mapping[Problem, Sequence[Loadable | None]]) -> Run:
+        assert self.tools
         direct = self.tools.direct_launches
 
         def run(ahead: Sequence[str]) -> None:
@@ -96,7 +107,7 @@ class TracingWorker:
                     worker.call(SET_UP_SECONDS, Bench.launch, problem, own)
                 worker.finish()
 
-        return self.tools.counter_tool().count(run, Target.parse(setup.target).arch, repeats=True)
+        return run
 
     def stop(self) -> None:
         if self.worker:

@@ -32,6 +32,8 @@ _SHORTLIST = 6
 _KERNELS_PER_CORE = 10
 MIN_ROUNDS = 6
 """A problem's trials come in at least this many rounds, so that most proposals can learn from earlier ones."""
+# Reading the stalls takes seconds, so it is done once: when there are good kernels, and half of the trials are left.
+_EXAMINED_AFTER, _SECONDS_TO_EXAMINE = MIN_ROUNDS // 2, 60
 _SLOW_AT_ONCE = 8
 _CORES_FOR_MEASURING = 2
 # A worker never unloads a kernel, and a process can map only so many libraries.
@@ -166,7 +168,7 @@ class Searcher:
             spare = _CORES_FOR_MEASURING if pending else 0
             return stack.enter_context(builder.start(kernels, spare)) if kernels else None
 
-        batch, loaded = None, 0
+        batch, loaded, rounds = None, 0, 0
         with ExitStack() as stack:
             while batch := batch or begin([]):
                 built = batch.results(limits.seconds_left)
@@ -184,6 +186,8 @@ class Searcher:
                     search.tell(trial)
                     yield trial
                 steering.widen_the_starved(searches, self.profiler.trace_due())
+                if (rounds := rounds + 1) == _EXAMINED_AFTER and _has_time_to_examine(limits):
+                    steering.relieve_the_stalled(searches, self.profiler.stalls(steering.worth_examining(searches)))
 
     def _passed(self, problem: Problem, searches: Sequence[SolverSearch]) -> list[Trial]:
         """A record's config may lie outside this run's search space."""
@@ -205,6 +209,10 @@ class Searcher:
             and (trial.solver, trial.config) not in withdrawn
         ]
         return sorted(usable, key=lambda trial: trial.result.cost or math.inf)
+
+
+def _has_time_to_examine(limits: Limits) -> bool:
+    return (left := limits.seconds_left) is None or left > _SECONDS_TO_EXAMINE
 
 
 def _in_turn(lists: Iterable[Sequence[T]]) -> list[T]:

@@ -3,16 +3,19 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from profiler import stalls
 from tuner.core.config import STOCK
 from tuner.core.records import Trial
 from tuner.database.target_store import TargetStore
+from tuner.measure.profiles import Stall, longest_launch
 from tuner.search.solver_search import SolverSearch
 
 _NEAR_THE_LIMIT = 0.9
 _TRIALS_AT_THE_LIMIT = 24
 # Of the compute units. A grid that leaves only a few of them idle is often the best that divides the rows evenly.
 _STARVED_BELOW = 0.75
-_WIDER_TRIALS = 12
+_STEERED_TRIALS = 12
+_MOST_EXAMINED = 6
 
 
 @dataclass(frozen=True)
@@ -51,12 +54,39 @@ class Steering:
             leader = next((trial for trial in own if trial.result.cost == search.best), None)
             if not leader or not search.left or not (filling := solver.filling(problem, self.warp_size, units)):
                 continue
-            longest = max(leader.profile["launches"], key=lambda launch: launch["duration_ns"])
+            longest = longest_launch(leader)
             workgroups = longest["grid_x"] * longest["grid_y"] * longest["grid_z"]
             if workgroups < _STARVED_BELOW * units and self._share_of_limit(search) < _NEAR_THE_LIMIT:
-                search.study.prefer(filling, _WIDER_TRIALS)
+                search.study.prefer(filling, _STEERED_TRIALS)
                 reason = f"grid starvation: {leader.solver} launches {workgroups} workgroups on {units} compute units"
                 self.store.note(problem, "wider launches and split-k go first", reason)
+
+    def worth_examining(self, searches: Sequence[SolverSearch]) -> list[Trial]:
+        """The traced leaders that have the most to gain, and trials left to do it in. No two share a kernel."""
+        found: dict[str, Trial] = {}
+        for search in sorted(searches, key=self.expected_gain, reverse=True):
+            problem, solver = search.job.problem, search.solver
+            if solver.remedies and search.left >= _STEERED_TRIALS and self._share_of_limit(search) < _NEAR_THE_LIMIT:
+                rivals = (other.best for other in searches if other.job.problem == problem)
+                own = (trial for trial in self.store.trials(problem) if trial.solver == solver.name)
+                leader = next((trial for trial in own if trial.result.cost == search.best), None)
+                if leader and "launches" in leader.profile and search.best == min(rivals):
+                    found.setdefault(longest_launch(leader)["name"], leader)
+        return list(found.values())[:_MOST_EXAMINED]
+
+    def relieve_the_stalled(self, searches: Sequence[SolverSearch], stalled: Sequence[tuple[Trial, Stall]]) -> None:
+        """Where the fastest kernel so far waits much for one thing, the configs that shorten that wait go first."""
+        by_solver = {(search.job.problem, search.solver.name): search for search in searches}
+        for leader, stall in stalled:
+            search = by_solver[leader.problem, leader.solver]
+            if stall.share >= stalls.MUCH and (relief := search.solver.relieving(stall.cause)):
+                search.study.prefer(relief, _STEERED_TRIALS)
+                remedy = search.solver.remedies[stall.cause].items()
+                ways = " and ".join(f"a {'larger' if way > 0 else 'smaller'} {name}" for name, way in remedy)
+                reason = (
+                    f"{leader.solver} waits for {stall.cause} {stall.share:.0%} of the time, most at {stall.most_at}"
+                )
+                self.store.note(leader.problem, f"configs with {ways} go first", reason)
 
     def _share_of_limit(self, search: SolverSearch) -> float:
         """How near the best kernel so far is to the time that reading its operands takes. 0 if that is unknown."""

@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping
 from typing import ClassVar
 
-from profiler import occupancy
+from profiler import occupancy, stalls
 from tuner.core.ops.attention.problem import Attention
 from tuner.core.ops.attention.shape import DEPTH_STEP
 from tuner.llamacpp.source import hooks
@@ -115,6 +115,7 @@ ATTEND = Attend(
         "blocks_per_cu": range(1, 17),
     },
     backends=GPUS,
+    remedies={stalls.MEMORY: {"in_flight": 1, "blocks_per_cu": 1}},
     further_checks=True,
 )
 
@@ -132,6 +133,7 @@ FLASH = Flash(
         "blocks_per_cu": range(1, 17),
     },
     backends=("cuda",),
+    remedies={stalls.MEMORY: {"stages": 1}, stalls.SHARED: {"fragments": 1, "hold_queries": 1}},
     further_checks=True,
 )
 

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 import numpy as np
 from numpy.typing import NDArray
 
-from profiler import occupancy
+from profiler import occupancy, stalls
 from tuner.core.ops.matmul.problem import Matmul
 from tuner.llamacpp.source.tree import Tree
 from tuner.support import templates
@@ -78,4 +78,5 @@ MMA = Mma(
     backends=GPUS,
     extras={"look_ahead": range(257), "evict_first": (0, 1)},
     further_checks=True,
+    remedies={stalls.MEMORY: {"stages": 1, "blocks_per_cu": 1}, stalls.BARRIER: {"round_steps": 1, "warps_k": -1}},
 )

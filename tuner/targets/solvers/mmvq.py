@@ -8,7 +8,7 @@ from typing import ClassVar, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from profiler import occupancy
+from profiler import occupancy, stalls
 from tuner.core.ops.matmul.problem import Matmul
 from tuner.llamacpp.source.tree import Tree
 from tuner.support import templates
@@ -132,6 +132,11 @@ MMVQ = Mmvq(
     },
     backends=GPUS,
     extras={"look_ahead": range(257)},
+    remedies={
+        stalls.MEMORY: {"unroll": 1, "rows_per_thread": 1, "prefetch": 1},
+        stalls.SHARED: {"rows_per_thread": 1},
+        stalls.BARRIER: {"nwarps": -1, "threads_per_row": -1},
+    },
 )
 
 STAGED = Staged(
@@ -142,4 +147,5 @@ STAGED = Staged(
     | {"blocks_per_cu": range(1, 33), "stages": range(1, 17)},
     backends=GPUS,
     extras={**MMVQ.extras, "evict_first": (0, 1)},
+    remedies={**MMVQ.remedies, stalls.MEMORY: {"stages": 1, "blocks_per_cu": 1}},
 )

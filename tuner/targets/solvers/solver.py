@@ -60,6 +60,8 @@ class Solver(ABC, Generic[P]):
     """The modules that write a part of its kernels' source."""
     runs: Sequence[str] = ()
     """Patterns for the files of llama.cpp that its kernels run without including them, such as shaders."""
+    remedies: Mapping[str, Mapping[str, int]] = field(default_factory=dict)
+    """For a cause in `profiler.stalls`, the parameters that shorten the wait as they grow (1) or shrink (-1)."""
 
     def applies(self, problem: P) -> bool:
         """By the problem alone."""
@@ -98,6 +100,14 @@ class Solver(ABC, Generic[P]):
     def filling(self, problem: P, warp_size: int, compute_units: int) -> Preference | None:
         """For when the best kernel so far leaves much of the device idle. None if no config changes that."""
         return None
+
+    def relieving(self, cause: str) -> Preference | None:
+        """For when the best kernel so far mostly waits for this."""
+
+        def relief(configs: Mapping[str, NDArray[np.int64]]) -> NDArray[np.float64]:
+            return np.asarray(sum(way * np.log1p(configs[name]) for name, way in self.remedies[cause].items()))
+
+        return relief if cause in self.remedies else None
 
     def serves(self, problem: Problem, tree: Tree | None = None) -> bool:
         if not isinstance(problem, self.op):
