@@ -11,7 +11,7 @@ from traces import TUNED, Kernel, generation, prompt, saved, trace
 
 from tuner.commands import analyze, reports
 from tuner.commands import report as saved_runs
-from tuner.commands.reports import findings
+from tuner.commands.reports import findings, markdown
 from tuner.core.ops.matmul.problem import Matmul
 from tuner.core.result import Result
 from tuner.support.errors import InputError
@@ -56,6 +56,9 @@ def full(text="plain"):
         **{"device": text, "warnings": [f"warned, {text}"], "bandwidth_bytes_per_second": 3.125e12},
         "history": [*history, tried(1, 2, 12), tried(16, 4, None, "pruned", "it spills")],
         "breakdown": {"tg128": {"stock": {"MMVQ": 4e6, "norm": 1e6}, "tuned": {"MMVQ": 2.3e6, "norm": 1e6}}},
+        "at_depth": [
+            {"test": "tg", "depth": 4096, "speed": {"stock": 100, "tuned": 125, "ratio": 1.25, "ci": [1.2, 1.3]}}
+        ],
         "decisions": [{"key": VECTOR, "decision": "it gets little of the budget", "reason": f"near the limit, {text}"}],
         "withdrawn": [{"key": MATRIX, "reason": f"logits differ, {text}"}],
         "skipped": [{"tensor": f"blk.0.{text}", "reason": f"unknown type, {text}"}],
@@ -93,6 +96,14 @@ def test_the_figures_of_a_problem():
     assert vector.progress == [1, 1, 1.5, 1.5, 2, 2, 2]
     effects = [(name, [(v.value, v.best) for v in levels]) for name, levels in vector.effects["mmvq"].items()]
     assert effects == [("nwarps", [(1, 1), (4, 2)]), ("unroll", [(1, 1.5), (2, 2)])]
+
+
+def test_a_steps_limit_and_the_speeds_by_depth():
+    [run] = read(full())
+    tests = findings.by_test(run)
+    assert (findings.limit_ns(tests["tg"]), findings.limit_ns(tests["pp512"])) == (pytest.approx(32 * 3200), None)
+    assert {depth: speed.ratio for depth, speed in findings.by_depth(run)["tg"].items()} == {0: 1.5, 4096: 1.25}
+    assert "`tg at a depth of 4,096` | 100 | 125 | **1.25x**" in markdown.of([run])
 
 
 def test_the_page_tells_the_result_and_every_rejection():

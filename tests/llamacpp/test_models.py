@@ -79,7 +79,7 @@ def test_the_plan_has_prompt_and_expert_problems_with_their_solvers(cli):
     }
     assert solvers == {
         ("mul_mat", 1): {"mmvq", "mma"},
-        ("mul_mat", 4): {"mmvq", "mma", "mmq", "family"},
+        ("mul_mat", 4): {"mmvq", "mma", "mmq"},
         ("mul_mat", 512): {"mmq", "blas"},
         ("mul_mat_id", 1): {"mmvq", "mma"},
         ("mul_mat_id", 4): {"mmvq", "mma", "mmq", "family"},

@@ -100,8 +100,8 @@ def test_a_tuned_build_that_has_folded_its_norms_into_matmuls_keeps_its_phases(s
         layer = [*MMA, Kernel("void tuner::tuned_nodes<c>(args)", 900, lines=tokens), ATTENTION, *MMA]
         return [*(layer + MMA * 2) * 2, *layer, *[GATHER._replace(blocks=tokens)] * 2, *MMA * 2, norm(tokens), *MMA]
 
-    prompt, tokens = step(48, slots), folded(slots) * 3
-    assert counts(analysed([*prompt, *tokens])) == {"prompt": len(prompt), "generation": len(tokens)}
+    result = analysed([*step(48, slots), *folded(slots) * 3])
+    assert (batches(result, "prompt"), batches(result, "generation")) == ({48: 3}, {slots: 9})
 
 
 def test_a_phase_has_the_sizes_of_its_steps():

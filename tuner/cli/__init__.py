@@ -69,7 +69,7 @@ def _overview() -> typer.Typer:
 
 def _bare() -> typer.Typer:
     app = typer.Typer(
-        help="Tunes llama.cpp's matmul kernels for your device and your model.",
+        help="Tunes llama.cpp's kernels for your device and your model.",
         no_args_is_help=True,
         add_completion=False,
         pretty_exceptions_enable=False,

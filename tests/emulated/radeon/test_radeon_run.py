@@ -17,7 +17,7 @@ from typer.testing import CliRunner
 
 from tuner import cli
 from tuner.accept import logits, together
-from tuner.core.ops.matmul.problem import Matmul
+from tuner.core.problem import Problem
 from tuner.llamacpp.model import standins, synth
 from tuner.llamacpp.model.standins.llama import Llama
 from tuner.llamacpp.model.standins.mixes import by_role
@@ -97,7 +97,7 @@ def test_the_delivered_build_serves_them_and_its_logits_are_the_cpus(result, fol
         return np.frombuffer(done.stdout, np.float32).reshape(-1, VOCABULARY), hits
 
     (ours, hits), (cpus, none) = on("gpu"), on("cpu")
-    accepted = {(Matmul.from_key(p["key"]).tuned_at.key, p["kernel"]) for p in result["accepted"]}
+    accepted = {(Problem.parse(p["key"]).tuned_at.key, p["kernel"]) for p in result["accepted"]}
     assert (hits, none) == (accepted, set())
     errors = np.var(ours - cpus, axis=1) / np.var(cpus, axis=1)
     assert len(errors) == PROMPT + 5 and 0 < errors.max() <= logits.MAX_NMSE

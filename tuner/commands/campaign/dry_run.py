@@ -7,7 +7,7 @@ from typing import Any
 from tuner.build import bundle
 from tuner.commands import forecast
 from tuner.commands.campaign.file import Campaign
-from tuner.core.problem import Problem
+from tuner.core.problem import Problem, served_parts
 from tuner.llamacpp.model import estimate, uses
 from tuner.llamacpp.source import default
 from tuner.llamacpp.source.tree import Tree
@@ -15,7 +15,6 @@ from tuner.session.session import Request
 from tuner.support import duration
 from tuner.support.errors import InputError, TunerError
 from tuner.targets import hardware
-from tuner.targets.backends.interface import Backend
 from tuner.targets.backends.registry import BACKENDS
 from tuner.targets.spaces import space as spaces
 
@@ -50,7 +49,7 @@ def _target(campaign: Campaign, arch: str, devices: int, limit: float | None) ->
         except TunerError as error:
             models.append({"model": model.model, "problems": 0, "reason": str(error)})
             continue
-        own = {p: calls for p, calls in _problems(request, tree, backend).items() if space.solvers_for(p, tree)}
+        own = _problems(request, tree, space)
         models.append({"model": model.model, "problems": len(own), "reason": None})
         problems |= set(own)
         checks += forecast.check_seconds(backend, len(request.batches.covering(backend.rungs)), own)
@@ -73,7 +72,13 @@ def _target(campaign: Campaign, arch: str, devices: int, limit: float | None) ->
     }
 
 
-def _problems(request: Request, tree: Tree, backend: Backend) -> dict[Problem, int]:
-    sizes = request.batches.covering(backend.rungs)
-    found = (estimate.problems(request.model, tree, batch, backend.fuses)[0] for batch in sizes)
-    return {problem: len(tensors) for at_one_size in found for problem, tensors in at_one_size.items()}
+def _problems(request: Request, tree: Tree, space: spaces.Space) -> dict[Problem, int]:
+    def served(problem: Problem) -> bool:
+        return bool(space.solvers_for(problem, tree))
+
+    backend = BACKENDS[space.backend]
+    sizes, placed = request.batches.covering(backend.rungs), request.served_on(backend, request.placement)
+    found = (
+        served_parts(estimate.problems(request.model, tree, n, backend.fuses, (), placed)[0], served) for n in sizes
+    )
+    return {problem: len(calls) for at_one_size in found for problem, calls in at_one_size.items() if served(problem)}

@@ -1,12 +1,14 @@
 """What a run's figures say: distance from the limit, progress, the effect of each parameter, and rejections."""
 
 import itertools
+import re
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from tuner.accept import depths
 from tuner.core.problem import LARGEST_DECODING_BATCH, Problem
-from tuner.core.result import ProblemResult, Result, TriedConfig
+from tuner.core.result import ProblemResult, Result, Speed, TriedConfig
 from tuner.llamacpp.placement import Placement
 from tuner.measure.served import test_name
 
@@ -84,6 +86,28 @@ def by_test(run: Result) -> dict[str, list[Finding]]:
         finding = Finding(tuned, history[tuned.problem], run.bandwidth_bytes_per_second)
         tests.setdefault(tuned.test or test_name(tuned.problem.batch, Placement()), []).append(finding)
     return tests
+
+
+def limit_ns(problems: Sequence[Finding]) -> float | None:
+    """What it takes to read the weights of one step. Attention's cache is left out: a traced step's is nearly empty."""
+    own = [found for found in problems if found.problem.axis != depths.AXIS]
+    if not (own and own[0].bandwidth) or own[0].problem.batch > LARGEST_DECODING_BATCH:
+        return None
+    return sum(found.tuned.calls * (found.tuned.weight_bytes or 0) for found in own) / own[0].bandwidth * 1e9
+
+
+def by_depth(run: Result) -> dict[str, dict[int, Speed]]:
+    """For each test that was timed in a context too, its speeds from the empty one on."""
+    tests: dict[str, dict[int, Speed]] = {}
+    for deep in sorted(run.at_depth, key=lambda deep: deep.depth):
+        shallow = (speed for test, speed in run.end_to_end.items() if problems_test(test) == deep.test)
+        tests.setdefault(deep.test, dict(zip([0], shallow, strict=False)))[deep.depth] = deep.speed
+    return tests
+
+
+def problems_test(test: str) -> str:
+    """Only `end_to_end` and `breakdown` name the tokens that were generated."""
+    return re.sub(r"^tg\d+$", "tg", test)
 
 
 def rejections(run: Result) -> dict[tuple[str, Problem], list[TriedConfig]]:

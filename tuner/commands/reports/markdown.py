@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Sequence
 
 from tuner.commands.reports import figures
-from tuner.core.result import Result
+from tuner.core.result import Result, Speed
 from tuner.support.progress import printable
 
 
@@ -27,7 +27,7 @@ def of(runs: Sequence[Result]) -> str:
             figures.interval(speed.ci),
         )
         for run in runs
-        for test, speed in run.end_to_end.items()
+        for test, speed in _speeds(run).items()
     ]
     lines = _table(["Model", "Device", "Test"], ["Stock t/s", "Tuned t/s", "Speed-up", "95% interval"], speeds)
     lines += ["Stock and tuned took turns in one process; the speed-up is the median over those pairs.", ""]
@@ -46,6 +46,10 @@ def of(runs: Sequence[Result]) -> str:
             lines += ["<details><summary>Accepted configs, each timed alone</summary>", ""]
             lines += [*_table(["Problem", "Config"], ["Stock us", "Tuned us", "Ratio"], accepted), "</details>", ""]
     return "\n".join(lines)
+
+
+def _speeds(run: Result) -> dict[str, Speed]:
+    return run.end_to_end | {f"{deep.test} at a depth of {deep.depth:,}": deep.speed for deep in run.at_depth}
 
 
 def _model(run: Result) -> str:
