@@ -92,7 +92,7 @@ template <typename C> struct mma_block {
     unsigned            columns[groups][runs][4][8];
     float               factors[groups][Fragment::columns_per_lane];
 
-    __device__ __forceinline__ int stride() const { return (C::routed ? 1 : blocks()) * S::output_rows; }
+    __device__ __forceinline__ int stride() const { return (C::routed ? 1 : a.blocks) * S::output_rows; }
 
     static __device__ __forceinline__ int lane() { return threadIdx.x % C::warp_size; }
 
@@ -119,8 +119,15 @@ template <typename C> struct mma_block {
     // From this block's first unit on.
     __device__ __forceinline__ const char * weights_of(const place & where, int expert, int step_row) const {
         const bool   gate   = C::gated && step_row & apart;
+#    ifdef GGML_USE_HIP
+        // Asked to choose between two of their members, AMD's compiler keeps all the arguments in scratch memory.
+        const auto   either = [gate](const char * weights, const char * gates) { return gate ? gates : weights; };
+        const char * own    = either(a.matrices[0], a.matrices[1]) + int64_t(expert) * a.results.rows * a.row_bytes;
+        const char * shared = either(a.shared_matrices[0], a.shared_matrices[1]);
+#    else
         const char * own    = (gate ? a.matrices[1] : a.matrices[0]) + int64_t(expert) * a.results.rows * a.row_bytes;
         const char * shared = gate ? a.shared_matrices[1] : a.shared_matrices[0];
+#    endif
         return (is_shared(expert) ? shared : own) + int64_t(where.first_row + output_row(step_row)) * a.row_bytes + first_unit * U::unit_bytes;
     }
 
@@ -304,11 +311,6 @@ template <typename C> struct mma_block {
         }
     }
 
-    // Without siblings the arguments stay untouched: AMD's compiler copies them to scratch memory otherwise.
-    __device__ __forceinline__ unsigned own_block() const { return C::has_siblings ? a.block : blockIdx.x; }
-
-    __device__ __forceinline__ unsigned blocks() const { return C::has_siblings ? a.blocks : gridDim.x; }
-
     __device__ __forceinline__ void find_work() {
         const unsigned units = a.input.units, splits = a.results.splits, row_steps = divide_up(a.results.rows, S::output_rows);
         first_unit = units * blockIdx.y / splits, own_units = units * (blockIdx.y + 1) / splits - first_unit;
@@ -318,8 +320,8 @@ template <typename C> struct mma_block {
             steps                = each + (blockIdx.x < more);
             at                   = { int(first / row_steps), int(first % row_steps) * S::output_rows };
         } else {
-            steps = divide_up(row_steps - own_block(), blocks());
-            at    = { int(blockIdx.z), int(own_block()) * S::output_rows };
+            steps = divide_up(row_steps - a.block, a.blocks);
+            at    = { int(blockIdx.z), int(a.block) * S::output_rows };
         }
         fetching = at;
     }
@@ -395,6 +397,7 @@ static __global__ void __launch_bounds__(mma_shape<C>::threads, C::blocks_per_cu
         a.block = blockIdx.x - own.first_block, a.blocks = own.blocks;
         with_config<C, Others...>(own.config, [&](auto config) { multiply_on_matrix_cores<decltype(config)>(a); });
     } else {
+        a.block = blockIdx.x, a.blocks = gridDim.x;
         multiply_on_matrix_cores<C>(a);
     }
 #endif
