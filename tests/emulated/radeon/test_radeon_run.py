@@ -72,13 +72,14 @@ def test_every_problem_is_tuned_and_no_trial_fails(result):
     assert (result["trials"]["wrong"], result["trials"]["failed"], result["withdrawn"]) == (0, 0, [])
     assert result["skipped"] == []
     assert {p["key"] for p in result["accepted"]} == {p["key"] for p in result["problems"]}
-    assert {(p["batch"], p["kernel"].partition(".")[0]) for p in result["accepted"]} == {(1, "mmvq"), (PROMPT, "mma")}
+    solvers = {(p["batch"], p["kernel"].partition(".")[0]) for p in result["accepted"]}
+    assert solvers == {(1, "mmvq"), (1, "fused"), (PROMPT, "mma"), (PROMPT, "fused")}
 
 
 def test_the_tracer_sees_the_launches(result):
     seen = result["breakdown"]["tg16"]
-    # A token takes eight launches of 40 ms or, with the gate fused, seven of 10.
-    assert [round(seen[build]["MMVQ"] / 1e7) for build in ("stock", "tuned")] == [32, 7]
+    # A layer takes seven launches of 40 ms or, with the gate and the siblings fused, four of 10. The output takes one.
+    assert [round(seen[build]["MMVQ"] / 1e7) for build in ("stock", "tuned")] == [60, 9]
 
 
 def test_the_delivered_build_serves_them_and_its_logits_are_the_cpus(result, folder, tree, tmp_path):
