@@ -31,6 +31,23 @@ solvers:
       - {nwarps: 16, threads_per_row: 16, rows_per_thread: 2, slices: 2, unroll: 1, blocks_per_cu: 1, prefetch: 0, inline_quantize: 1, early_launch: 1, stages: 2}
       - {nwarps: 16, threads_per_row: 256, rows_per_thread: 1, slices: 2, unroll: 1, blocks_per_cu: 1, prefetch: 0, inline_quantize: 0, early_launch: 1, stages: 2}
       - {nwarps: 8, threads_per_row: 256, rows_per_thread: 1, slices: 2, unroll: 1, blocks_per_cu: 1, prefetch: 0, inline_quantize: 1, early_launch: 1, stages: 3}
+  mma:
+    first:
+      - {warps_k: 16, warps_m: 1, tile_columns: 8, stages: 2, round_steps: 8, blocks_per_cu: 1, bulk: 1, early_launch: 1}
+      - {warps_k: 14, warps_m: 1, tile_columns: 8, stages: 2, round_steps: 4, blocks_per_cu: 1, bulk: 1, early_launch: 1}
+      - {warps_k: 12, warps_m: 1, tile_columns: 8, stages: 2, round_steps: 2, blocks_per_cu: 1, bulk: 1, early_launch: 1}
+      - {warps_k: 8, warps_m: 1, tile_columns: 8, stages: 2, round_steps: 4, blocks_per_cu: 1, bulk: 1, early_launch: 1}
+      - {warps_k: 6, warps_m: 1, tile_columns: 8, stages: 2, round_steps: 4, blocks_per_cu: 1, bulk: 1, early_launch: 1}
+      - {warps_k: 4, warps_m: 1, tile_columns: 8, stages: 2, round_steps: 4, blocks_per_cu: 2, bulk: 1, early_launch: 1}
+      - {warps_k: 4, warps_m: 1, tile_columns: 8, stages: 2, round_steps: 2, blocks_per_cu: 1, bulk: 1, early_launch: 1}
+      - {warps_k: 2, warps_m: 4, tile_columns: 8, stages: 2, round_steps: 2, blocks_per_cu: 1, bulk: 1, early_launch: 1}
+      - {warps_k: 12, warps_m: 1, tile_columns: 16, stages: 2, round_steps: 2, blocks_per_cu: 1, bulk: 1, early_launch: 1}
+      - {warps_k: 8, warps_m: 1, tile_columns: 16, stages: 2, round_steps: 2, blocks_per_cu: 1, bulk: 1, early_launch: 1}
+      - {warps_k: 4, warps_m: 1, tile_columns: 16, stages: 2, round_steps: 2, blocks_per_cu: 2, bulk: 1, early_launch: 1}
+      - {warps_k: 2, warps_m: 4, tile_columns: 16, stages: 2, round_steps: 2, blocks_per_cu: 1, bulk: 1, early_launch: 1}
+      - {warps_k: 8, warps_m: 1, tile_columns: 32, stages: 2, round_steps: 2, blocks_per_cu: 1, bulk: 1, early_launch: 1}
+      - {warps_k: 4, warps_m: 1, tile_columns: 32, stages: 2, round_steps: 2, blocks_per_cu: 1, bulk: 1, early_launch: 1}
+      - {warps_k: 2, warps_m: 4, tile_columns: 32, stages: 2, round_steps: 2, blocks_per_cu: 1, bulk: 1, early_launch: 1}
   flash:
     first:
       - {warps_m: 1, warps_k: 4, fragments: 1, warp_cells: 16, stages: 2, hold_queries: 1, blocks_per_cu: 1}
