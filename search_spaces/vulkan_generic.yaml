@@ -1,7 +1,7 @@
 # Any Vulkan device. Its own limits take the place of those under `device`, and cut the space down to what it can run.
 backend: vulkan
 also_for: [vega, rdna1, cdna]
-device: {min_subgroup: 32, max_subgroup: 64, max_threads: 1024, max_subgroups: 32, workgroup_bytes: 32768, integer_dot: 1, matrices_version: 1}
+device: {min_subgroup: 32, max_subgroup: 64, max_threads: 1024, max_subgroups: 32, workgroup_bytes: 32768, integer_dot: 1, matrices_version: 1, matrix_attention: 1}
 architectures:
   vulkan_software: {warp_size: 8}
   # Vulkan does not tell the size of a cache, so each family has that of its largest card.
@@ -93,3 +93,61 @@ solvers:
       - *filled
       - *splits
       - *last_split
+  scalar_attention:
+    # With many rows, it cannot keep up with cooperative matrices.
+    when: matrix_attention == 0 or all_lines <= 32
+    trials: 24
+    parameters:
+      tile_rows: [1, 2, 4, 8, 16, 32]
+      tile_cells: [32, 64, 128]
+      subgroups: [1, 2, 4, 8]
+      subgroup_size: [8, 16, 32, 64]
+      split_rows: [0, 1]
+      head_lanes: [2, 4, 8, 16]
+      staging: [0, 1]
+      padding_kb: [0]
+      blocks_per_cu: [2, 4, 8, 16]
+    constraints:
+      - *subgroup
+      - 32 <= subgroups * subgroup_size <= min(max_threads, 256)
+      # Every thread has a part of a head, a row and a cell.
+      - head_lanes <= subgroup_size and head_size % (4 * head_lanes) == 0
+      - subgroups <= tile_rows and subgroup_size <= tile_cells * head_lanes if split_rows else subgroups * subgroup_size <= tile_cells * head_lanes
+      - split_rows == 0 or subgroups > 1
+      # Up to 8 tokens, the rows are the heads that share their keys. Beyond, they are tokens.
+      - min(group, 8) <= tile_rows < 2 * max(group, tokens) if tokens <= 8 else tile_rows >= 4
+      # The sums and the logits that a thread holds.
+      - tile_rows * head_size // head_lanes <= 128 * (subgroups if split_rows else 1)
+      - tile_rows * tile_cells * head_lanes <= 64 * subgroups * subgroup_size
+      - 1024 * padding_kb + 2 * (tile_rows + staging * tile_cells) * (head_size + 4) + 2 * tile_cells * (tile_rows + 1) + 2048 <= workgroup_bytes
+      - padding_kb == 0 or blocks_per_cu == 2
+      # A prompt fills the device without a split.
+      - &attention_splits blocks_per_cu == 2 or tokens <= 64
+  coopmat_attention:
+    when: matrix_attention and matrices_version == 1 and all_lines > 1
+    trials: 12
+    parameters:
+      tile_rows: [16, 32, 64]
+      tile_cells: [16, 32, 64]
+      subgroup_size: [16, 32, 64]
+      staging: [0, 1]
+      hold_queries: [0, 1]
+      blocks_per_cu: [2, 4, 8, 16]
+    constraints:
+      - *subgroup
+      - (tile_rows == 64) != (tile_cells == 64) and (hold_queries == 0 or tile_rows == 16)
+      - tile_rows == 16 or tile_rows < 2 * max(group, tokens)
+      - tile_rows < 64 or (packed == 0 and head_size <= 256 and subgroup_size >= 32 and tokens > 8)
+      - *attention_splits
+  coopmat2_attention:
+    when: matrices_version == 2 and all_lines > 1
+    trials: 12
+    parameters:
+      threads: [128, 256]
+      tile_rows: [32, 64, 128]
+      tile_cells: [32, 64, 128]
+      blocks_per_cu: [2, 4, 8, 16]
+    constraints:
+      - head_size % (threads // 8) == 0 and tile_rows < max(2 * tokens, 64)
+      - tile_rows * (head_size + tile_cells) <= 160 * threads or tile_rows == tile_cells == 32
+      - *attention_splits

@@ -1,6 +1,6 @@
 extends: vulkan_generic
 also_for: []
-device: {min_subgroup: 16, max_subgroup: 32, workgroup_bytes: 49152}
+device: {min_subgroup: 16, max_subgroup: 32, workgroup_bytes: 49152, matrix_attention: 0}
 architectures:
   vulkan_intel: {warp_size: 16, cache_mb: 24}
 solvers:
@@ -12,3 +12,5 @@ solvers:
     first:
       - {tile_rows: 128, tile_columns: 128, warp_rows: 32, warp_columns: 32, subgroup_size: 16, split_k: 1, narrow_input: 1}
   coopmat2: none
+  coopmat_attention: none
+  coopmat2_attention: none

@@ -1,6 +1,6 @@
 extends: vulkan_rdna2
 also_for: [rdna3, rdna3_5]
-device: {matrices_version: 1}
+device: {matrices_version: 1, matrix_attention: 1}
 architectures:
   vulkan_rdna3: {warp_size: 32, cache_mb: 96}
 solvers:

@@ -2,7 +2,9 @@
 
 import doubles
 
+from tuner.build import generated
 from tuner.build.candidates import Builder, Compiled
+from tuner.targets.backends.interface import TargetKernels
 from tuner.targets.backends.registry import BACKENDS
 from tuner.targets.spaces import space as spaces
 
@@ -14,6 +16,10 @@ def first_legal(tree, arch, solver, problem):
     legal = [config for config in configs if grid.code(config) is not None]
     assert legal, f"{solver.name} has no first config for {problem} on {arch}"
     return solver.kernel(problem, legal[0])
+
+
+def table_files(builder, target, kernels):
+    return generated.files(builder.tree, [TargetKernels(target, builder.warp_size, kernels)])
 
 
 def built(tree, arch, kernels, request):

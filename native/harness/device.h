@@ -35,16 +35,20 @@ inline ggml_type type_named(const std::string & name) {
     throw std::invalid_argument("this llama.cpp has no type " + name);
 }
 
+inline ggml_backend_dev_t device_named(const std::string & name) {
+    if (const ggml_backend_dev_t found = ggml_backend_dev_by_name(name.c_str())) {
+        return found;
+    }
+    throw std::invalid_argument("this llama.cpp build finds no device " + name);
+}
+
 inline ggml_context_ptr new_context(size_t tensors) {
     return ggml_context_ptr(ggml_init({ tensors * ggml_tensor_overhead() + ggml_graph_overhead_custom(tensors, false), nullptr, true }));
 }
 
 class device {
 public:
-    device(const std::string & name, int threads) : threads(threads), handle(ggml_backend_dev_by_name(name.c_str())) {
-        if (!handle) {
-            throw std::invalid_argument("this llama.cpp build finds no device " + name);
-        }
+    device(const std::string & name, int threads) : threads(threads), handle(device_named(name)) {
         backend.reset(ggml_backend_dev_init(handle, nullptr));
         const auto set_threads = reinterpret_cast<ggml_backend_set_n_threads_t>(
             ggml_backend_reg_get_proc_address(ggml_backend_dev_backend_reg(handle), "ggml_backend_set_n_threads"));

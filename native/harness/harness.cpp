@@ -32,6 +32,8 @@ placement placement_of(const py::handle & p) {
     read(where.repack, "repack");
     read(where.slots, "slots");
     read(where.shared_cache, "shared_cache");
+    read(where.devices, "devices");
+    read(where.shares, "shares");
     return where;
 }
 

@@ -14,19 +14,30 @@ struct placement {
     int                                              flash_attention;
     std::string                                      cache_k, cache_v;
     bool                                             offload_cache, repack, shared_cache;
+    std::vector<std::string>                         devices;  // empty: the one under test
+    std::vector<float>                               shares;
 };
 
 class model {
 public:
     model(const device & owner, const std::string & path, placement where) : where(std::move(where)) {
-        ggml_backend_dev_t devices[] = { owner.is_host() ? nullptr : owner.handle, nullptr };
+        std::vector<ggml_backend_dev_t> devices;
+        for (const std::string & name : this->where.devices) {
+            devices.push_back(device_named(name));
+        }
+        if (devices.empty() && !owner.is_host()) {
+            devices.push_back(owner.handle);
+        }
+        devices.push_back(nullptr);
+        this->where.shares.resize(llama_max_devices());
         for (const auto & [pattern, buffer] : this->where.overrides) {
             overrides.push_back({ pattern.c_str(), buffer_type_named(buffer) });
         }
         overrides.push_back({});
 
         llama_model_params load    = llama_model_default_params();
-        load.devices               = devices;
+        load.devices               = devices.data();
+        load.tensor_split          = this->where.shares.data();
         load.n_gpu_layers          = this->where.gpu_layers;
         load.tensor_buft_overrides = overrides.data();
         load.use_extra_bufts       = this->where.repack;

@@ -7,7 +7,16 @@
 
 namespace tuner {
 
-template <typename C> struct repacked {
+// Of `count` rows and one column.
+struct upstreams_product {
+    static bool serves(const tuner_repacked_call &) { return true; }
+
+    static void multiply(const tuner_repacked_call & whole, float * output, const char * weights, const char * input, int count) {
+        whole.by_one(int(whole.call.problem.k), output, whole.call.problem.rows, weights, input, 1, count);
+    }
+};
+
+template <typename C, typename Product = upstreams_product> struct repacked {
     using slot = cpu_work::slot;
 
     // Slots of one expert.
@@ -25,7 +34,8 @@ template <typename C> struct repacked {
     // A thread reads its inputs only when it comes to them, so no output may overlap them.
     static int64_t workspace_bytes(const tuner_call * call) {
         const bool serves = (call->problem.operands & ~TUNER_EXPERT_INPUTS) == TUNER_REPACKED &&
-                            C::chunk_rows % whole(*call).group_rows == 0 && !tuner_output_overlaps_input(call);
+                            C::chunk_rows % whole(*call).group_rows == 0 && !tuner_output_overlaps_input(call) &&
+                            Product::serves(whole(*call));
         return serves ? 0 : TUNER_DECLINE;
     }
 
@@ -78,7 +88,7 @@ template <typename C> struct repacked {
             }
         }
         for (int i = t.in_fours(); i < t.count; ++i) {
-            whole(call).by_one(k, call.output + t.slots[i].output * rows + row, rows, weights, input + i * column_bytes(call), 1, count);
+            Product::multiply(whole(call), call.output + t.slots[i].output * rows + row, weights, input + i * column_bytes(call), count);
         }
     }
 

@@ -168,6 +168,7 @@ private:
             case 174: return a >= b;
             case 176: return a < b;
             case 178: return a <= b;
+            case 199: return a & b;
         }
         return {};
     }

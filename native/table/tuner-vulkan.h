@@ -27,7 +27,7 @@ struct tuner_pipeline {
     const uint32_t * own;
 };
 
-// `call->gpu.context` points to this.
+// A matmul's `gpu.context` points to this.
 struct tuner_vulkan {
     uint32_t matrix_rows;  // of the device's cooperative matrices, or 0
     uint32_t matrix_columns;
@@ -35,4 +35,32 @@ struct tuner_vulkan {
     // The workspace that it takes, or TUNER_DECLINE if the device lacks what it needs.
     int64_t (*prepare)(void * context, const struct tuner_pipeline * pipeline);
     void (*run)(void * context, const struct tuner_pipeline * pipeline);
+};
+
+enum tuner_attention_shader {
+    TUNER_ATTENTION_SCALAR,    // flash_attn.comp
+    TUNER_ATTENTION_COOPMAT,   // flash_attn_cm1.comp
+    TUNER_ATTENTION_FLIPPED,   // flash_attn_cm1_flip.comp, in which each subgroup has rows of its own
+    TUNER_ATTENTION_COOPMAT2,  // flash_attn_cm2.comp
+};
+
+struct tuner_attention_plan {
+    uint32_t shader;
+    uint32_t threads;
+    uint32_t subgroup_size;  // 0 for any
+    uint32_t tile_rows;
+    uint32_t tile_cells;
+    uint32_t blocks_per_cu;  // the cache is split until there are this many workgroups
+    uint32_t row_groups;     // the parts of a workgroup that share out its rows
+    uint32_t head_lanes;     // the threads that share out a head's values
+    uint32_t staging;        // the cache passes through shared memory
+    uint32_t hold_queries;
+    uint32_t padding_kb;  // shared memory that only keeps further workgroups off the compute unit
+};
+
+// And attention's to this.
+struct tuner_vulkan_attention {
+    void * context;
+    int64_t (*prepare)(void * context, const struct tuner_attention_plan * plan);
+    void (*run)(void * context, const struct tuner_attention_plan * plan);
 };

@@ -89,7 +89,10 @@ def test_every_size_up_to_the_largest_lies_in_the_range_of_one_that_is_tuned():
 @pytest.mark.parametrize(
     ("text", "words"),
     [
-        *((text, "--device") for text in ("-ts 3,1", "-mg 1", "-dev CUDA1", "-sm row", "--rpc host:1")),
+        *((text, "Use -sm layer") for text in ("-sm row", "--split-mode=tensor")),
+        *((f"-ts {shares}", "proportions") for shares in ("3:1", "1,nan", "-1,2", ",", "1," * 17)),
+        ("-mg first", "whole number"),
+        ("--rpc host:1", "another machine"),
         *((text, "cannot follow") for text in ("--gpt-oss-20b-default", "-mu URL", "-dr a/b")),
         ("--port", "--port lacks a value"),
         ("-m", "-m lacks a value"),

@@ -3,6 +3,7 @@
 import dataclasses
 import json
 import sys
+from contextlib import contextmanager
 from pathlib import Path
 
 import faulty
@@ -11,15 +12,38 @@ import sessions
 import yaml
 
 from tuner import database
+from tuner.build import base, lean
 from tuner.core.records import Outcome
 from tuner.database import shipped
+from tuner.llamacpp.source import instances
 from tuner.session import self_test
 from tuner.session.run import run
 from tuner.support import paths
 from tuner.support.errors import TunerError
+from tuner.targets.backends.compiler import host_compiler
 from tuner.targets.spaces.space import SolverSpace
 
 REPORT = Path("tuned/tuner-self-test.json")
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(sys.platform != "linux", reason="the stub is put in through LD_PRELOAD")
+def test_a_model_that_calls_what_is_not_built_yet_is_tuned_on_the_whole_base(tmp_path, monkeypatch, capsys):
+    stub = tmp_path / "absent.so"
+    assert host_compiler().shared_library([Path(faulty.__file__).with_name("absent-stock.cpp")], stub, []).ok
+
+    @contextmanager
+    def with_a_stub(recipe, backend, needs):
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setenv("LD_PRELOAD", str(stub))
+            patch.setenv("ABSENT", instances.ABSENT)
+            yield base.build(recipe, backend)
+
+    monkeypatch.setattr(lean, "build", with_a_stub)
+    sessions.keep_weights_warm(monkeypatch)
+    result = run(sessions.options("cpu", tmp_path, llama_flags=("-t", "1"), trials=1))
+    assert "not built yet" in capsys.readouterr().err
+    assert {one.outcome for one in result.history} == {Outcome.OK}
 
 
 def faulty_space(*faults):

@@ -14,13 +14,14 @@ from tuner.llamacpp.model import standins, synth
 from tuner.llamacpp.model.standins.mixes import by_role
 from tuner.llamacpp.source import hooks
 from tuner.targets.backends.compiler import host_compiler
-from tuner.targets.solvers.repacked import REPACKED
+from tuner.targets.solvers.repacked import REPACKED, STREAMED
 from tuner.targets.solvers.solver import KERNELS
 
 CONFIGS = [
     dict(zip(REPACKED.domain, values, strict=True))
     for values in [(0, 16, 1, 16, 4), (1, 48, 4, 0, 2), (2, 64, 32, 1, 4), (2, 1024, 8, 4, 1)]
 ]
+OWN_PRODUCTS = [dict(zip(STREAMED.domain, values, strict=True)) for values in [(0, 64, 4, 1, 0), (2, 112, 2, 4, 8)]]
 needs_avx2 = pytest.mark.skipif("__AVX2__" not in host_compiler().native_macros(), reason="Other CPUs repack others.")
 
 
@@ -41,13 +42,14 @@ def run(tmp_path_factory):
 
 @pytest.mark.timed
 @needs_avx2
-def test_a_models_repacked_experts_are_problems_that_only_their_own_solver_serves(run):
+def test_a_models_repacked_experts_are_problems_that_only_their_own_solvers_serve(run):
     session, routed = run.session, [job.problem for job in run.workload.jobs if job.problem.experts]
     assert {(problem.type, problem.operands, problem.batch) for problem in routed} == {
         *(("q4_K", ("repacked",), batch) for batch in (1, 32)),
         *(("mxfp4", ("expert_inputs", "repacked"), batch) for batch in (1, 32)),
     }
-    assert all(list(session.space.solvers_for(problem, session.builder.tree)) == [REPACKED] for problem in routed)
+    serving = {(p.batch, *session.space.solvers_for(p, session.builder.tree)) for p in routed}
+    assert serving == {(1, REPACKED, STREAMED), (32, REPACKED)}
 
 
 @pytest.mark.timed
@@ -58,7 +60,8 @@ def test_every_config_is_right_at_ragged_rows_and_column_counts(run, kind):
         Matmul(kind, 200, 512, "mul_mat_id", batch, batch, 6, 3, operands=(*inputs, "repacked"))
         for batch, inputs in itertools.product((1, 3, 37), [(), ("expert_inputs",)])
     ]
-    assert sessions.faults(run.session, problems, [(REPACKED, config) for config in CONFIGS]) == ""
+    configs = [*((REPACKED, config) for config in CONFIGS), *((STREAMED, config) for config in OWN_PRODUCTS)]
+    assert sessions.faults(run.session, problems, configs) == ""
 
 
 def test_an_id_of_minus_one_gives_zeros_and_reads_no_weights(tmp_path):

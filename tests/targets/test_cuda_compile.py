@@ -3,7 +3,8 @@
 import dataclasses
 import math
 
-from tuner.build import tuned
+from compiling import table_files
+
 from tuner.build.candidates import Builder, Compiled
 from tuner.core.ops.matmul.problem import Matmul
 from tuner.core.target import Target
@@ -53,7 +54,7 @@ def test_the_solvers_for_batches_compile_and_mmq_reports_its_shared_memory(tree,
 def test_the_hook_compiles_with_a_table_as_the_patch_has_it(tree, cuda_toolchain, tmp_path):
     problem = Matmul("q4_K", 14336, 4096, glu="SWIGLU", operands=("gate",))
     cuda = builder(tree, cuda_toolchain)
-    files = tuned.generated_files(cuda, Target("cuda", "sm_90", 132), {problem: MMVQ.kernel(problem, FIRST[3])})
+    files = table_files(cuda, Target("cuda", "sm_90", 132), {problem: MMVQ.kernel(problem, FIRST[3])})
     for name in set(files) - set(hooks.edited()):
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(files[name])

@@ -10,9 +10,10 @@ from pathlib import Path
 import doubles
 import pybind11
 import pytest
+from compiling import table_files
 
 from profiler import occupancy
-from tuner.build import harness, tuned
+from tuner.build import harness
 from tuner.build.candidates import Builder, Compiled
 from tuner.core.ops.matmul.problem import Matmul
 from tuner.core.target import Target
@@ -126,7 +127,7 @@ def test_the_first_trials_are_legal_on_a_common_shape(tree, family):
 
 def test_the_hooked_files_and_the_harness_compile_for_rdna4(tree, tmp_path):
     hip = builder(tree, "gfx1201")
-    files = tuned.generated_files(hip, Target("hip", "gfx1201", 64), {GATED: MMVQ.kernel(GATED, configs("gfx1201")[0])})
+    files = table_files(hip, Target("hip", "gfx1201", 64), {GATED: MMVQ.kernel(GATED, configs("gfx1201")[0])})
     shutil.copytree(tree.root / "ggml", tmp_path / "ggml")
     for name, text in files.items():
         (tmp_path / name).parent.mkdir(exist_ok=True)
@@ -164,7 +165,7 @@ def test_the_table_library_of_a_tuned_build_links(tree, tmp_path):
     hip = builder(tree, "gfx1201")
     tiles = MMQ.config(space.installed()["rdna4"].solvers["mmq"].first[2] | {"stream_k": 1})
     table = {GATED: MMVQ.kernel(GATED, configs("gfx1201")[0]), GATED.at(64): MMQ.kernel(GATED, tiles)}
-    files = tuned.generated_files(hip, Target("hip", "gfx1201", 64), table)
+    files = table_files(hip, Target("hip", "gfx1201", 64), table)
     hip.maker.compile_table(files, tmp_path / "libggml-tuner.so")
     content = (tmp_path / "libggml-tuner.so").read_bytes()
     assert (b"amdgcn-amd-amdhsa--gfx1201" in content, b"hip-gfx1201-64" in content) == (True, True)

@@ -7,10 +7,12 @@ import numpy as np
 import pytest
 import samples
 
+from tuner.build import dependencies
 from tuner.core.config import config_text
 from tuner.core.problem import ops
 from tuner.targets.backends.registry import BACKENDS
 from tuner.targets.solvers import SOLVERS, read_config
+from tuner.targets.solvers.solver import KERNELS
 from tuner.targets.spaces import space as spaces
 
 COMPUTE_UNITS = 64
@@ -46,6 +48,11 @@ def test_its_files_can_share_a_folder_with_every_other_solvers(solver):
     files = {path.name: path for path in solver.files()}
     assert files[solver.header.name] == solver.header
     assert all(files.get(path.name, path) == path for other in SOLVERS.values() for path in other.files())
+
+
+def test_its_files_are_all_of_our_kernels_headers_that_it_includes(solver, tree):
+    included = dependencies.of(tree, BACKENDS[solver.backends[0]], [solver]).ours
+    assert {path for path in included if path.parent == KERNELS} <= set(solver.files())
 
 
 def test_a_config_has_one_spelling(solver):

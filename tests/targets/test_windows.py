@@ -8,8 +8,8 @@ from pathlib import Path
 
 import doubles
 import pytest
+from compiling import table_files
 
-from tuner.build import tuned
 from tuner.build.candidates import Builder, Compiled
 from tuner.commands.self_test import steps
 from tuner.core.ops.matmul.problem import Matmul
@@ -56,7 +56,7 @@ def test_the_self_test_is_a_dll_too(mingw, tmp_path):
 
 def test_the_table_exports_all_that_the_hook_and_the_harness_import(mingw, tree, tmp_path):
     root = tmp_path / "llama cpp"
-    files = tuned.generated_files(mingw, Target("cpu", "cpu", 8), {PROBLEM: KERNEL})
+    files = table_files(mingw, Target("cpu", "cpu", 8), {PROBLEM: KERNEL})
     shutil.copytree(tree.root / "ggml", root / "ggml")
     for name, text in files.items():
         (root / name).parent.mkdir(exist_ok=True)

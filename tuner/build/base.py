@@ -6,7 +6,8 @@ import os
 import re
 import shutil
 import sys
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from importlib import metadata
@@ -22,6 +23,7 @@ from tuner.llamacpp.source.tree import Tree
 from tuner.support import paths, process, progress
 from tuner.support.errors import TunerError
 from tuner.targets.backends.interface import Backend, Toolchain
+from tuner.targets.backends.registry import BACKENDS
 
 TOOLS = ("llama-server", "llama-cli", "llama-bench", "llama-fit-params")
 
@@ -51,6 +53,14 @@ class Base:
         return next(
             path for path in [*shared, self.lib / f"{name}.lib", self.lib / f"lib{name}.dll.a"] if path.exists()
         )
+
+    @property
+    def whole(self) -> "Base":
+        """The one that runs any model. It is there once a block of `completing` has ended."""
+        return self
+
+    def completing(self) -> AbstractContextManager[None]:
+        return nullcontext()
 
 
 @dataclass(frozen=True)
@@ -97,8 +107,6 @@ class Recipe:
         """
         targets = ["llama", *self.tools]
         if _compiler_caches(folder):
-            # An edited CMakeLists.txt may change the commands.
-            yield ["build.ninja"], dict(env)
             commands = process.run([_ninja(), "-C", folder, "-t", "compdb-targets", *targets], env)
             _require(commands, "build", folder.parent)
             native = [step["output"] for step in json.loads(commands.output) if "=native" in step["command"]]
@@ -114,18 +122,26 @@ def tools_to_build(asked: Sequence[str] | None, backend: Backend) -> Sequence[st
 
 
 def build(recipe: Recipe, backend: Backend) -> Base:
-    files = hooks.hooked_files(recipe.tree, [backend.name])
-    compilers = recipe.toolchain.kernels.version, recipe.toolchain.host.version
-    made_from = paths.digest(str(recipe.tree.root), recipe.options(), compilers, recipe.cpu)
-    home = paths.cache("base", f"{backend.name}-{made_from}")
+    files, home = hooks.hooked_files(recipe.tree, [backend.name]), home_of(recipe, backend)
     with FileLock(home / "lock"):
         compile_tree(recipe, files, home)
-        root = recipe.tree.root
-        names = [path.relative_to(root) for pattern in _SDK for path in root.glob(pattern)]
-        names += map(
-            Path, [*recipe.tree.type_sources, *dependencies.of(recipe.tree, backend, backend.solvers).upstream]
-        )
-        _mirror({name: applied.as_bytes(recipe.tree.read(name.as_posix())) for name in names}, home / "sdk")
+        return described(recipe, backend, home)
+
+
+def home_of(recipe: Recipe, backend: Backend) -> Path:
+    compilers = recipe.toolchain.kernels.version, recipe.toolchain.host.version
+    made_from = paths.digest(str(recipe.tree.root), recipe.options(), compilers, recipe.cpu)
+    return paths.cache("base", f"{backend.name}-{made_from}")
+
+
+def described(recipe: Recipe, backend: Backend, home: Path) -> Base:
+    """What is built in `home`, with its SDK brought up to date."""
+    root = recipe.tree.root
+    names = [path.relative_to(root) for pattern in _SDK for path in root.glob(pattern)]
+    names += map(Path, recipe.tree.type_sources)
+    for built in (one for one in BACKENDS.values() if one is backend or one.last_resort):
+        names += map(Path, dependencies.of(recipe.tree, built, built.solvers).upstream)
+    _mirror({name: applied.as_bytes(recipe.tree.read(name.as_posix())) for name in names}, home / "sdk")
     return Base(home / "build" / "bin", home / "build" / "lib", Tree(home / "sdk"), recipe.tools)
 
 
@@ -141,38 +157,62 @@ def copy_tree(tree: Tree, changed: Mapping[str, str], into: Path) -> bool:
 
 def compile_tree(recipe: Recipe, changed: Mapping[str, str], home: Path) -> None:
     """Builds a copy of the tree, with `changed` files, into home/build/bin. Only what differs is compiled again."""
-    folder = home / "build"
-    new_files = copy_tree(recipe.tree, changed, home / "src")
+    configured(recipe, changed, home).build_in_view()
 
-    env = recipe.environment(home)
-    program = Path(cmake.CMAKE_BIN_DIR, "cmake")
-    configured = home / "configured"
-    forget = [f"-U{name}" for name, found in _compiler_caches(folder).items() if not found.exists()]
-    # llama.cpp globs its sources, so a new file is only seen by configuring again.
-    if new_files or forget or not configured.exists():
-        configured.unlink(missing_ok=True)
-        generator = ["-G", "Ninja", f"-DCMAKE_MAKE_PROGRAM={_ninja()}"]
-        imports = [f"-DCMAKE_ARCHIVE_OUTPUT_DIRECTORY={folder / 'lib'}"] if sys.platform == "win32" else []
-        command = [str(program), "-S", str(home / "src"), "-B", str(folder), *generator, *imports, *forget]
-        _require(process.run([*command, *recipe.options()], env), "configure", home)
-        configured.touch()
 
-    # llama.cpp calls its compiler cache by name, which cron's PATH may lack. To go without would compile all again.
-    cache_folders = [str(found.parent) for found in _compiler_caches(folder).values()]
-    env["PATH"] = os.pathsep.join([*os.get_exec_path(), *cache_folders])
-    building = [_ninja(), "-C", str(folder), "-j", str(process.usable_cores())]
-    effort = Effort(process.run([*building, "-n", "llama", *recipe.tools], env).output.splitlines())
-    with progress.task("Building llama.cpp") as update:
+@dataclass(frozen=True)
+class Configured:
+    recipe: Recipe
+    home: Path
+    env: Mapping[str, str]
+
+    @property
+    def ninja(self) -> list[str]:
+        return [_ninja(), "-C", str(self.home / "build"), "-j", str(process.usable_cores())]
+
+    def planned(self) -> list[str]:
+        return process.run([*self.ninja, "-n", "llama", *self.recipe.tools], self.env).output.splitlines()
+
+    def build_in_view(self) -> None:
+        with progress.task("Building llama.cpp") as update:
+            self.build(update)
+
+    def build(self, update: Callable[[float], None]) -> None:
+        effort, log = Effort(self.planned()), ""
 
         def on_line(line: str) -> None:
             if (done := effort.after(line)) is not None:
                 update(done)
 
-        log = ""
-        for targets, variables in recipe.steps(folder, env):
-            done = process.follow([*building, *targets], variables, on_line)
-            _require(replace(done, output=(log := log + done.output)), "build", home)
-    add_libraries(recipe.toolchain.beside_programs, folder / "bin")
+        for targets, variables in self.recipe.steps(self.home / "build", self.env):
+            done = process.follow([*self.ninja, *targets], variables, on_line)
+            _require(replace(done, output=(log := log + done.output)), "build", self.home)
+        add_libraries(self.recipe.toolchain.beside_programs, self.home / "build" / "bin")
+
+
+def configured(recipe: Recipe, changed: Mapping[str, str], home: Path) -> Configured:
+    folder = home / "build"
+    new_files = copy_tree(recipe.tree, changed, home / "src")
+
+    env = recipe.environment(home)
+    program = Path(cmake.CMAKE_BIN_DIR, "cmake")
+    mark = home / "configured"
+    forget = [f"-U{name}" for name, found in _compiler_caches(folder).items() if not found.exists()]
+    # llama.cpp globs its sources, so a new file is only seen by configuring again.
+    if new_files or forget or not mark.exists():
+        mark.unlink(missing_ok=True)
+        generator = ["-G", "Ninja", f"-DCMAKE_MAKE_PROGRAM={_ninja()}"]
+        imports = [f"-DCMAKE_ARCHIVE_OUTPUT_DIRECTORY={folder / 'lib'}"] if sys.platform == "win32" else []
+        command = [str(program), "-S", str(home / "src"), "-B", str(folder), *generator, *imports, *forget]
+        _require(process.run([*command, *recipe.options()], env), "configure", home)
+        mark.touch()
+
+    # llama.cpp calls its compiler cache by name, which cron's PATH may lack. To go without would compile all again.
+    cache_folders = [str(found.parent) for found in _compiler_caches(folder).values()]
+    ready = Configured(recipe, home, env | {"PATH": os.pathsep.join([*os.get_exec_path(), *cache_folders])})
+    # An edited CMakeLists.txt may change the commands.
+    _require(process.run([*ready.ninja, "build.ninja"], ready.env), "configure", home)
+    return ready
 
 
 def add_libraries(libraries: Sequence[Path], binaries: Path) -> None:

@@ -6,6 +6,8 @@ from collections.abc import Iterable
 _STEP = re.compile(r"\[\d+/\d+\] (.*)")
 # Seconds on one server core, rounded from a CUDA build. Only their proportions count, and the first that fits.
 _COSTS = {
+    r"^Building .*tuner-part-.*ncols2_1\.": 45,
+    r"^Building .*tuner-part-": 11,
     r"^Building .*fattn-tile-instance-dkq(256|320|512|576)": 200,
     r"^Building .*fattn-(tile|mma-f16)-instance": 80,
     r"^Building .*(mmq-instance|\bmmv[qf]\.cu)": 70,

@@ -2,18 +2,15 @@
 
 import re
 import shutil
-from collections.abc import Mapping
+from collections.abc import Sequence
 from pathlib import Path
 
 from tuner.build import generated
 from tuner.build.base import Base
 from tuner.build.candidates import Builder
-from tuner.core.problem import Problem
-from tuner.core.target import Target
 from tuner.llamacpp.source import changes
 from tuner.support.errors import InputError
 from tuner.targets.backends.interface import TargetKernels
-from tuner.targets.solvers.solver import Kernel
 
 BIN, PATCH = "bin", "tuned.patch"
 
@@ -33,15 +30,15 @@ def check_folder(folder: Path) -> None:
         raise InputError(f"{folder} has a bin folder that the tuner did not write. Give -o another folder.")
 
 
-def generated_files(builder: Builder, target: Target, kernels: Mapping[Problem, Kernel]) -> dict[str, str]:
-    return generated.files(builder.tree, [TargetKernels(target, builder.warp_size, kernels)])
-
-
-def build(base: Base, builder: Builder, target: Target, kernels: Mapping[Problem, Kernel], scratch: Path) -> None:
-    files = generated_files(builder, target, kernels)
+def build(base: Base, builder: Builder, parts: Sequence[TargetKernels], scratch: Path) -> None:
+    """The builder is for the first part's target."""
+    files, backend, maker = generated.files(builder.tree, parts), builder.backend, builder.maker
     binaries = shutil.copytree(base.bin, scratch / BIN, symlinks=True)
-    if kernels:
-        builder.maker.build_in(files, binaries, scratch)
+    archs = sorted({backend.arch_of(part.target) for part in parts if part.target.backend == backend.name})
+    if len(archs) > 1:
+        maker = backend.kernel_maker(builder.tree, backend.toolchain(archs).kernels, builder.warp_size)
+    if any(part.kernels for part in parts):
+        maker.build_in(files, binaries, scratch)
     (scratch / PATCH).write_bytes(changes.as_patch(changes.between(builder.tree, files)))
 
 

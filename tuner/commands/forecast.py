@@ -3,11 +3,15 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from tuner.core.problem import Problem
-from tuner.llamacpp.model.footprint import Footprint
+from tuner.core.problem import Problem, served_parts
+from tuner.llamacpp.model import estimate
+from tuner.llamacpp.model.footprint import OFFLOADED_BATCH, Footprint
+from tuner.session.session import Request
 from tuner.support import process
 from tuner.targets.backends.interface import Backend
+from tuner.targets.backends.registry import BACKENDS
 from tuner.targets.cards import Card
+from tuner.targets.spaces.space import Space
 
 # A step waits for memory below about this many operations per byte of weights, and for arithmetic above.
 _OPERATIONS_PER_BYTE = 100
@@ -15,7 +19,32 @@ _OPERATIONS_PER_BYTE = 100
 _GENERATED_STEPS, _PROMPT_STEPS = 1500, 30
 
 
-def shares(calls: Mapping[Problem, Sequence[str]], read: Mapping[str, float]) -> dict[Problem, float]:
+def dispatched(
+    request: Request, footprint: Footprint, space: Space
+) -> tuple[dict[Problem, tuple[int, float]], list[estimate.Skipped]]:
+    """The problems that a run would tune, each with its calls and its share of a step's matmuls on the device."""
+    tree, backend = footprint.tree, BACKENDS[space.backend]
+    found: dict[Problem, tuple[int, float]] = {}
+    skipped, placed = [], request.served_on(backend, request.placement)
+    attending = placed if backend.attends else None
+    for size in request.batches.covering(backend.rungs):
+        kept = footprint.on_cpu if size < OFFLOADED_BATCH else ()
+        whole, left_out = estimate.problems(request.model, tree, size, backend.fuses, kept, attending)
+        room = (placed.context or request.model.count("context_length")) // (
+            placed.sequences(size) or 1 if placed.shared_cache else placed.slots
+        )
+        calls = served_parts(whole, lambda problem: bool(space.solvers_for(problem, tree)))
+        skipped += left_out
+        for problem, share in sorted(_shares(calls, footprint.read(size)).items(), key=lambda item: -item[1]):
+            if space.solvers_for(problem, tree):
+                found[problem.within(room)] = len(calls[problem]), share
+            else:
+                tensors = sorted(problem.tensors(calls[problem]))
+                skipped += [estimate.Skipped(tensor, estimate.no_solver(problem)) for tensor in tensors]
+    return found, list(dict.fromkeys(skipped))
+
+
+def _shares(calls: Mapping[Problem, Sequence[str]], read: Mapping[str, float]) -> dict[Problem, float]:
     """Of the time that these problems of one step take together."""
     costs = {
         problem: max(

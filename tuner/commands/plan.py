@@ -8,9 +8,8 @@ from tuner.build import fitness
 from tuner.build.candidates import Builder, Compiled, require_a_working_compiler
 from tuner.commands import forecast
 from tuner.core.config import Config
-from tuner.core.problem import Problem, served_parts
-from tuner.llamacpp.model import estimate
-from tuner.llamacpp.model.footprint import OFFLOADED_BATCH, Footprint
+from tuner.core.problem import Problem
+from tuner.llamacpp.model.footprint import Footprint
 from tuner.llamacpp.source import architectures, default
 from tuner.measure.workload import MINOR_WEIGHT
 from tuner.search.solver_search import usual_trials
@@ -25,7 +24,7 @@ from tuner.targets.backends.registry import BACKENDS
 from tuner.targets.cards import Card
 from tuner.targets.solvers.solver import Kernel
 from tuner.targets.spaces.grid import Grid
-from tuner.targets.spaces.space import Architecture, Space
+from tuner.targets.spaces.space import Architecture
 
 # Without the device, constraints that ask for its size get that of a mid-range card.
 _ASSUMED_COMPUTE_UNITS = 64
@@ -55,7 +54,7 @@ def _of(options: Options, compile_kernels: bool) -> dict[str, Any]:
     tree = default.tree(options.llama_cpp)
     footprint = Footprint(model, tree, request.placement, not backend.last_resort)
 
-    found, skipped = _dispatched(request, footprint, space)
+    found, skipped = forecast.dispatched(request, footprint, space)
     problems, selected, trials = [], [], 0
     for problem, (calls, share) in found.items():
         grids = {
@@ -108,30 +107,6 @@ def _card(arch: str | None, device: Device | None) -> Card | None:
     listed = cards.named(device.name)
     bandwidth = device.peak_bytes_per_second or (listed.bytes_per_second if listed else None)
     return Card(device.name, device.arch, device.compute_units, bandwidth, device.memory_bytes)
-
-
-def _dispatched(
-    request: Request, footprint: Footprint, space: Space
-) -> tuple[dict[Problem, tuple[int, float]], list[estimate.Skipped]]:
-    """The problems that a run would tune, each with its calls and its share of a step's matmuls on the device."""
-    tree, backend = footprint.tree, BACKENDS[space.backend]
-    found: dict[Problem, tuple[int, float]] = {}
-    skipped, placed = [], request.served_on(backend, request.placement)
-    for size in request.batches.covering(backend.rungs):
-        kept = footprint.on_cpu if size < OFFLOADED_BATCH else ()
-        whole, left_out = estimate.problems(request.model, tree, size, backend.fuses, kept, placed)
-        room = (placed.context or request.model.count("context_length")) // (
-            placed.sequences(size) or 1 if placed.shared_cache else placed.slots
-        )
-        calls = served_parts(whole, lambda problem: bool(space.solvers_for(problem, tree)))
-        skipped += left_out
-        for problem, share in sorted(forecast.shares(calls, footprint.read(size)).items(), key=lambda item: -item[1]):
-            if space.solvers_for(problem, tree):
-                found[problem.within(room)] = len(calls[problem]), share
-            else:
-                tensors = sorted(problem.tensors(calls[problem]))
-                skipped += [estimate.Skipped(tensor, estimate.no_solver(problem)) for tensor in tensors]
-    return found, list(dict.fromkeys(skipped))
 
 
 def _warnings(footprint: Footprint, memory: Mapping[str, int]) -> list[str]:

@@ -25,7 +25,7 @@ def report(paths: Sequence[Path], output: Path | None) -> Report:
             results += finished
             remarks += said
         else:
-            results += _read(path / RESULT if path.is_dir() else path).with_draft
+            results += _read(path / RESULT if path.is_dir() else path).parts
     return reports.write(results, folder, remarks)
 
 

@@ -10,6 +10,6 @@ def run(options: Options) -> Result:
     reports.check(options.output)
     result = running.run(options).model_copy(update={"report": str((options.output / reports.PAGE).resolve())})
     reports.save(result, options.output)
-    reports.write(result.with_draft, options.output)
+    reports.write(result.parts, options.output)
     cache.trim()
     return result

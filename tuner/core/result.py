@@ -182,6 +182,8 @@ class Result(_Value, frozen=True):
     next_command: str | None = None
     draft: "Result | None" = None
     """Of the draft model, which the same build serves."""
+    other_devices: "list[Result]" = []
+    """Of those that share the model and were tuned before this one. Their speeds lack the later ones' kernels."""
     warnings: list[str]
 
     @property
@@ -189,8 +191,9 @@ class Result(_Value, frozen=True):
         return [found for found in self.problems if found.config]
 
     @property
-    def with_draft(self) -> "list[Result]":
-        return [self, *([self.draft] if self.draft else [])]
+    def parts(self) -> "list[Result]":
+        earlier = (part for other in self.other_devices for part in other.parts)
+        return [*earlier, self, *([self.draft] if self.draft else [])]
 
     def to_json(self) -> dict[str, Any]:
         return {
@@ -199,6 +202,7 @@ class Result(_Value, frozen=True):
             "problems": [found.to_json() for found in self.problems],
             "accepted": [found.to_json() for found in self.accepted],
             **({"draft": self.draft.to_json()} if self.draft else {}),
+            **({"other_devices": [other.to_json() for other in self.other_devices]} if self.other_devices else {}),
         }
 
     @classmethod

@@ -9,6 +9,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from tuner.llamacpp.sharing import shares_in
 from tuner.support import process, progress
 from tuner.support.errors import InputError
 
@@ -42,6 +43,13 @@ class Placement:
     drafted: int = 0
     """The tokens that a slot's step has beside its own."""
     shared_cache: bool = False
+    devices: tuple[str, ...] = ()
+    """Those that share the layers, if several do."""
+    shares: tuple[float, ...] = ()
+
+    def split_over(self, devices: Sequence[str], shares: Sequence[float]) -> "Placement":
+        flags = "-dev", ",".join(devices), *(("-ts", ",".join(f"{share:g}" for share in shares)) if shares else ())
+        return dataclasses.replace(self, flags=self.flags + flags, devices=tuple(devices), shares=tuple(shares))
 
     @property
     def largest_batch(self) -> int:
@@ -206,11 +214,13 @@ def fitted(
         return placement
     vacate()
     result = process.run([program, "-m", model, *placement.flags], env)
-    found = re.search(r'^-c (\d+) -ngl (-?\d+)(?: -ts \S+)?(?: -ot "(.*)")?\s*$', result.output, re.MULTILINE)
+    found = re.search(r'^-c (\d+) -ngl (-?\d+)(?: -ts (\S+))?(?: -ot "(.*)")?\s*$', result.output, re.MULTILINE)
     if not found:
         progress.say(
             "llama.cpp could not fit these flags to the free memory; like llama-server, trying them as they are."
         )
         return placement
-    overrides = _overrides(found[3]) if found[3] else ()
-    return dataclasses.replace(placement, context=int(found[1]), gpu_layers=int(found[2]), overrides=overrides)
+    overrides, shares = _overrides(found[4]) if found[4] else (), shares_in(found[3]) if found[3] else placement.shares
+    return dataclasses.replace(
+        placement, context=int(found[1]), gpu_layers=int(found[2]), overrides=overrides, shares=shares
+    )

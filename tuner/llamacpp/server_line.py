@@ -2,10 +2,11 @@
 
 import functools
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import PureWindowsPath
 
-from tuner.llamacpp import placement, speculation
+from tuner.llamacpp import placement, sharing, speculation
+from tuner.llamacpp.sharing import Sharing
 from tuner.llamacpp.source.arguments import Argument
 from tuner.llamacpp.speculation import Speculation
 from tuner.support.errors import InputError
@@ -16,7 +17,6 @@ _MODEL_FLAGS = {
     **dict.fromkeys(("-hf", "-hfr", _REPOSITORY), _REPOSITORY),
     **dict.fromkeys(("-hff", _REPOSITORY_FILE), _REPOSITORY_FILE),
 }
-_DEVICES = {"devices", "main_gpu", "tensor_split"}
 _Arguments = Callable[[], Mapping[str, Argument]]
 
 
@@ -27,6 +27,7 @@ class ServerLine:
     flags: list[str] = field(default_factory=list)
     """Those that `placement.parse` takes."""
     speculation: Speculation = field(default_factory=Speculation)
+    sharing: Sharing = field(default_factory=Sharing)
     passed_over: list[str] = field(default_factory=list)
     variables: list[str] = field(default_factory=list)
     """The environment variables that were taken."""
@@ -42,7 +43,7 @@ class ServerLine:
 
     @property
     def beyond_placement(self) -> bool:
-        return bool(self.speculation.given or self.passed_over)
+        return bool(self.speculation.given or self.passed_over or self.sharing != Sharing())
 
 
 def read(words: Sequence[str], environment: Mapping[str, str], arguments: _Arguments) -> ServerLine:
@@ -77,22 +78,21 @@ def _values(name: str, count: int, left: list[str]) -> list[str]:
 
 
 def _sort(line: ServerLine, name: str, argument: Argument, values: Sequence[str]) -> None:
-    splits_matrices = "split_mode" in argument.touches and values[0] not in ("none", "layer")
-    if argument.touches & _DEVICES or splits_matrices or name == "--rpc":
-        raise InputError(
-            f"{name} chooses or shares out devices, and a run tunes one. Leave it out, and choose with --device."
-        )
+    if name == "--rpc":
+        raise InputError("--rpc brings another machine's devices. Leave it out, and tune those on that machine.")
     if "model" in argument.touches:
         raise InputError(f"The tuner cannot follow {name} to a model. Name it with -m or -hf, and spell out its flags.")
     if known := speculation.follows(argument.names):
         line.speculation.given.append((known, list(values)))
+    elif set(argument.names) & set(sharing.FLAGS):
+        line.sharing = line.sharing.with_flag(argument.names, values[0])
     else:
         line.passed_over.append(name)
 
 
 def _put_ahead(line: ServerLine, environment: Mapping[str, str], arguments: Mapping[str, Argument]) -> None:
     """As in llama.cpp, the line has the last word."""
-    flags, has_model = [], bool(line.source)
+    flags, has_model, shared = [], bool(line.source), Sharing()
     for variable, words in _from_environment(environment, arguments):
         if placement.takes(words[0]):
             try:
@@ -107,7 +107,11 @@ def _put_ahead(line: ServerLine, environment: Mapping[str, str], arguments: Mapp
         elif known := speculation.follows(arguments[words[0]].names):
             line.speculation.given.insert(0, (known, words[1:]))
             line.variables.append(variable)
+        elif set(names := arguments[words[0]].names) & set(sharing.FLAGS):
+            shared = shared.with_flag(names, words[1])
+            line.variables.append(variable)
     line.flags[:0] = flags
+    line.sharing = replace(shared, **{name: own for name, own in vars(line.sharing).items() if own not in (None, ())})
 
 
 def _from_environment(

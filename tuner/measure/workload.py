@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from tuner.core.config import STOCK
 from tuner.core.problem import Problem, served_parts
 from tuner.core.records import Outcome
+from tuner.core.target import Target
 from tuner.llamacpp.batches import Batches, floor
 from tuner.llamacpp.model import estimate, uses
 from tuner.llamacpp.model.estimate import Skipped
@@ -19,6 +20,7 @@ from tuner.measure.worker.bench import Baseline
 from tuner.measure.worker.supervisor import Died, Worker
 from tuner.measure.worker.table import Dispatch
 from tuner.support.errors import TunerError
+from tuner.targets.backends.registry import BACKENDS
 from tuner.targets.spaces.space import Space
 
 MINOR_WEIGHT = 0.1
@@ -47,6 +49,8 @@ class Workload:
     step_seconds: dict[int, float]
     minor: tuple[int, ...] = ()
     """The batch sizes that lie between those of most steps."""
+    cpu_batches: tuple[int, ...] = ()
+    """On a GPU, the main sizes at which the CPU multiplies experts."""
 
     def weight(self, batch: int) -> float:
         return MINOR_WEIGHT if batch in self.minor else 1
@@ -122,7 +126,12 @@ def measure(runner: Runner, space: Space, model: Model, served: ServedModel, bat
     if not jobs:
         raise TunerError(f"Nothing can be tuned. {estimate.summary(skipped)}")
     jobs.sort(key=lambda job: (job.problem.batch, -job.share))
-    return Workload(jobs, skipped, served, steps, minor)
+    left = {one.problem.batch for one in dispatches if one.problem.op == "mul_mat_id" and _on_the_cpu(one)}
+    return Workload(jobs, skipped, served, steps, minor, () if backend.last_resort else tuple(sorted(left - {*minor})))
+
+
+def _on_the_cpu(dispatch: Dispatch) -> bool:
+    return BACKENDS[Target.parse(dispatch.target).backend].last_resort
 
 
 def _tunable(dispatches: Sequence[Dispatch], space: Space, tree: Tree) -> Iterator[Dispatch]:
@@ -147,7 +156,7 @@ def _deepest(runner: Runner, problem: Problem, context: int) -> tuple[Problem, B
 def _baseline(runner: Runner, space: Space, dispatch: Dispatch) -> Baseline | str:
     """Or why the problem is skipped."""
     if dispatch.target != runner.worker.setup.target:
-        return "it stays on the CPU"
+        return "it stays on the CPU" if _on_the_cpu(dispatch) else "it is on another device"
     if not space.solvers_for(dispatch.problem, runner.builder.tree):
         return estimate.no_solver(dispatch.problem)
     try:

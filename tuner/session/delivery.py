@@ -14,6 +14,7 @@ from tuner.build import tuned
 from tuner.core.problem import Problem
 from tuner.core.records import Record
 from tuner.core.result import Result
+from tuner.core.target import Target
 from tuner.measure import energy
 from tuner.measure.profiles import Breakdown
 from tuner.measure.served import Stepper
@@ -23,6 +24,10 @@ from tuner.session.result import PassedModel
 from tuner.session.session import MeasuredModel, Session
 from tuner.support import output, progress
 from tuner.support.errors import TunerError
+from tuner.targets.backends.interface import TargetKernels
+from tuner.targets.backends.registry import BACKENDS
+from tuner.targets.solvers import SOLVERS
+from tuner.targets.solvers.solver import Kernel
 
 _BISECTED_BUILDS = 2
 
@@ -57,6 +62,8 @@ class Delivery:
     until: float | None = None
     counters: bool = True
     """Whether there is time to read the finalists' hardware counters."""
+    beside: Sequence[Result] = ()
+    """Of the other devices that share the model. The build has their kernels too."""
 
     def of(
         self, decision: Decision, models: Mapping[str, Model], on_fault: Callable[[str, TunerError], None] = _give_up
@@ -94,16 +101,12 @@ class Delivery:
 
     def _build(self, decision: Decision, models: Mapping[str, Model], into: Path) -> dict[str, Breakdown]:
         session, breakdowns = self.session, {name: Breakdown() for name in models}
+        builder, target = session.builder, session.store.target
+        own = TargetKernels(target, builder.warp_size, builder.table(decision.records))
+        others = [part for part in _kernels_of(self.beside) if part.target != target]
         # The device would stand idle during the build, and nothing here takes a time that decides.
         with progress.task("Building the tuned llama.cpp"), ThreadPoolExecutor() as pool:
-            build = pool.submit(
-                tuned.build,
-                session.base,
-                session.builder,
-                session.store.target,
-                session.builder.table(decision.records),
-                into,
-            )
+            build = pool.submit(tuned.build, session.base.whole, builder, [own, *others], into)
             for name, model in models.items():
                 # A model's fault is for its check to report.
                 with suppress(TunerError), model.opened() as run:
@@ -114,7 +117,7 @@ class Delivery:
 
     def _started(self, binaries: Path) -> Sequence[Path]:
         setup = self.session.worker.setup
-        return starting.needed_folders(binaries, self.session.base.tools, setup.library_folders[1:], setup.pin)
+        return starting.needed_folders(binaries, self.session.base.whole.tools, setup.library_folders[1:], setup.pin)
 
     def _check(self, run: MeasuredModel, records: Sequence[Record], binaries: Path) -> PassedModel | _Failure:
         """What is reported is measured here, on the files that are handed over."""
@@ -148,7 +151,8 @@ class Delivery:
     def _speed(self, stepper: Stepper, decides: bool, with_energy: bool) -> together.EndToEnd:
         retaker = self.session.runner.retaker
         speed, _ = retaker.take(lambda: together.speed(stepper, None, decides, self.until))
-        if not with_energy:
+        # The sensor is one card's.
+        if not with_energy or stepper.served.placement.devices:
             return speed
         stock = energy.joules_per_token(retaker.monitor, stepper, {}, speed.stock)
         own = energy.joules_per_token(retaker.monitor, stepper, None, speed.tuned)
@@ -179,7 +183,18 @@ class Delivery:
         self, model: Model, passed: PassedModel, decision: Decision, breakdown: Breakdown, libraries: Sequence[Path]
     ) -> Result:
         own, binaries = decision.about(model.problems), (self.folder / tuned.BIN).resolve()
-        return result.of(self.session, passed, own, breakdown, model.earlier_trials, binaries, libraries)
+        return result.of(self.session, passed, own, breakdown, model.earlier_trials, binaries, libraries, self.beside)
+
+
+def _kernels_of(results: Sequence[Result]) -> list[TargetKernels]:
+    tables: dict[Target, dict[Problem, Kernel]] = {}
+    for part in (part for whole in results for part in whole.parts):
+        for one in part.accepted:
+            kernel = SOLVERS[str(one.solver)].kernel(one.problem, tuple(one.config.items()))
+            tables.setdefault(Target.parse(part.target), {})[one.problem] = kernel
+    return [
+        TargetKernels(target, BACKENDS[target.backend].warp_size(target.arch), own) for target, own in tables.items()
+    ]
 
 
 def _reaching(records: Sequence[Record], batch: int) -> list[Record]:

@@ -1,9 +1,10 @@
 """What a run is asked to do."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
+from tuner.llamacpp.sharing import Sharing
 from tuner.measure.tracing import CountersFor
 from tuner.search.limits import FindMode
 from tuner.support.errors import InputError
@@ -26,6 +27,11 @@ class Options:
     llama_flags: Sequence[str] = ()
     drafted: int = 0
     """The tokens that speculation adds to a slot's step."""
+    sharing: Sharing = field(default_factory=Sharing)
+    """As the server line has it."""
+    split: Sequence[Device] = ()
+    """The GPUs that share the model's layers, if several do. `device` is one of them."""
+    shares: Sequence[float] = ()
     database: Path | None = None
     system: bool = True
     """Whether the records that ship in the package are used."""
@@ -48,4 +54,5 @@ class Options:
             )
 
     def chosen(self) -> tuple[Device, Space]:
-        return hardware.choose(self.arch, self.device, self.space, self.backend)
+        device, space = hardware.choose(self.arch, self.device, self.space, self.backend)
+        return device.unpinned if self.split else device, space

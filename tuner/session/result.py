@@ -25,11 +25,13 @@ from tuner.core.result import (
     StepTimes,
     Withdrawn,
 )
+from tuner.core.target import Target
 from tuner.measure.profiles import Breakdown
 from tuner.measure.workload import Job
 from tuner.session.evidence import Evidence
 from tuner.session.session import MeasuredModel, Session
 from tuner.support import process
+from tuner.targets.backends.registry import BACKENDS
 from tuner.targets.solvers.solver import Kernel
 
 
@@ -53,12 +55,16 @@ def of(
     earlier_trials: Mapping[str, int],
     binaries: Path,
     libraries: Sequence[Path],
+    beside: Sequence[Result],
 ) -> Result:
     """The programs must be in `binaries` by now. They start only with `libraries` on the search path."""
     run, workload = passed.run, passed.run.workload
     records = decision.by_problem
     covered = [records[job.problem].problem if job.problem in records else job.problem for job in workload.jobs]
     evidence, kernels = Evidence.gather(session.store, covered), session.builder.table(decision.records)
+    others = [part for whole in beside for part in whole.parts if part.model == run.model.name]
+    skipped = [one for one in workload.skipped if all(one.tensor in {s.tensor for s in o.skipped} for o in others)]
+    targets = [session.store.target, *(Target.parse(other.target) for other in others)]
     tests = dict(zip(workload.step_seconds, passed.speeds, strict=True))
     return Result(
         target=str(session.store.target),
@@ -70,7 +76,7 @@ def of(
             _problem(job, workload.test(job.problem.batch), records.get(job.problem), kernels, evidence)
             for job in workload.jobs
         ],
-        skipped=[SkippedTensor(tensor=item.tensor, reason=item.reason) for item in workload.skipped],
+        skipped=[SkippedTensor(tensor=item.tensor, reason=item.reason) for item in skipped],
         trials=evidence.counts(earlier_trials),
         withdrawn=[Withdrawn(problem=record.problem, reason=reason) for record, reason in decision.withdrawn],
         logits=LogitsCheck(nmse=passed.logits.nmse, bound=passed.logits.bound),
@@ -83,7 +89,7 @@ def of(
         binaries=str(binaries),
         patch=str(binaries.with_name(PATCH)),
         report=None,
-        next_command=_next_command(session, run, binaries, libraries),
+        next_command=_next_command(session, run, binaries, libraries, targets),
         warnings=[*run.warnings, *session.warnings, *_impossible_rates(session, run, records), *_too_noisy(records)],
     )
 
@@ -127,7 +133,9 @@ def _speed(measured: EndToEnd) -> Speed:
     return speed.model_copy(update={"joules_per_token": Pair(stock=stock, tuned=tuned)})
 
 
-def _next_command(session: Session, run: MeasuredModel, binaries: Path, libraries: Sequence[Path]) -> str:
+def _next_command(
+    session: Session, run: MeasuredModel, binaries: Path, libraries: Sequence[Path], targets: Sequence[Target]
+) -> str:
     # A stand-in has no tokenizer, so there is nothing to serve.
     name = "llama-bench" if run.model.stand_in else "llama-server"
     program = next((path for path in programs(binaries) if path.stem == name), None)
@@ -135,7 +143,7 @@ def _next_command(session: Session, run: MeasuredModel, binaries: Path, librarie
     if run.model.toy or not program:
         return "tuner run --model YOUR_MODEL.gguf"
     flags = [] if run.model.stand_in else [*placed.flags]
-    threads = backend.threads(session.store.target)
+    threads = max(BACKENDS[target.backend].threads(target) or 0 for target in targets)
     if threads and (run.model.stand_in or not placed.threads):
         flags += ["-t", str(threads)]
     return process.quoted([program, "-m", run.model.file().path, *flags], backend.selection(device), libraries)

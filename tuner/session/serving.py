@@ -31,7 +31,8 @@ def followed(options: Options) -> tuple[Options, Options | None]:
         progress.say(f"Taken from the environment: {', '.join(line.variables)}.")
     if line.passed_over:
         progress.say(f"Not needed for tuning, but keep them when you serve: {' '.join(line.passed_over)}.")
-    main = dataclasses.replace(options, model=model, llama_flags=line.flags, drafted=line.speculation.drafted)
+    drafted = line.speculation.drafted
+    main = dataclasses.replace(options, model=model, llama_flags=line.flags, drafted=drafted, sharing=line.sharing)
     return main, _draft(main, line.speculation) if line.speculation.model else None
 
 

@@ -41,13 +41,15 @@ class Request:
     def of(cls, options: Options) -> "Request":
         model = resolve.resolve(options.model or "synth:tiny")
         placed = dataclasses.replace(placement.parse(options.llama_flags, options.ubatch), drafted=options.drafted)
+        if options.split:
+            placed = placed.split_over([device.unpinned.ggml_name for device in options.split], options.shares)
         batches = Batches.of(options.batches, placed)
         # The ranges of the main sizes then reach down as far as they gain.
         return cls(model, placed, Batches(batches.main, True) if options.find_mode == FindMode.QUICK else batches)
 
     def served_on(self, backend: Backend, placed: Placement) -> Placement:
         """Only attention and the fusions tell a step of several sequences from a piece of a prompt."""
-        return placed.with_spare_slots() if backend.fuses and not self.batches.listed else placed
+        return placed.with_spare_slots() if backend.attends and not self.batches.listed else placed
 
 
 @dataclass(frozen=True)

@@ -2,16 +2,16 @@
 
 import dataclasses
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
 from profiler.telemetry.monitor import PERIOD_SECONDS
 from profiler.tracing.native import Tracer
 from tuner import database
-from tuner.build import base, bundle, harness, tuned
+from tuner.build import base, bundle, harness, lean, tuned
 from tuner.build.candidates import Builder
 from tuner.core.records import Provenance
 from tuner.database.target_store import TargetStore
@@ -27,9 +27,11 @@ from tuner.session.options import Options
 from tuner.session.session import MeasuredModel, Request, Session
 from tuner.support import paths, process, progress
 from tuner.support.errors import InputError
+from tuner.targets import hardware
 from tuner.targets.backends import cmake_options
-from tuner.targets.backends.interface import Device
+from tuner.targets.backends.interface import Backend, Device
 from tuner.targets.backends.registry import BACKENDS
+from tuner.targets.backends.timers import HostClock
 from tuner.targets.spaces.space import Space
 
 
@@ -67,7 +69,9 @@ class DeviceBuild:
                 yield Session(device, space, self.base, Runner(worker, builder, retaker), store, tracing, *seconds)
 
 
-def build(options: Options, request: Request | None = None) -> DeviceBuild:
+def build(
+    options: Options, request: Request | None = None, make: Callable[[base.Recipe, Backend], base.Base] = base.build
+) -> DeviceBuild:
     # Everything that can be refused is refused before anything is built or written.
     threads = placement.parse(options.llama_flags, options.ubatch).threads or process.physical_cores()
     device, space = options.chosen()
@@ -76,8 +80,9 @@ def build(options: Options, request: Request | None = None) -> DeviceBuild:
     if options.bundle and (options.llama_cpp or options.cmake or options.tools is not None):
         raise InputError("A bundle is already built: give --llama-cpp, --cmake and --tool to `tuner prepare` instead.")
     source = bundle.unpack(options.bundle, device.arch) if options.bundle else default.tree(options.llama_cpp)
-    toolchain = backend.toolchain([device.arch])
-    cmake_options.check_against(options.cmake, toolchain.options, [device.arch], device_here=True)
+    archs = sorted({device.arch, *(other.arch for other in options.split)})
+    toolchain = backend.toolchain(archs)
+    cmake_options.check_against(options.cmake, toolchain.options, archs, device_here=True)
     harness.python_headers()
 
     if request:
@@ -88,11 +93,10 @@ def build(options: Options, request: Request | None = None) -> DeviceBuild:
     toy = request and request.model.toy
     tools = () if toy and options.tools is None else base.tools_to_build(options.tools, backend)
     built = (
-        source
-        if isinstance(source, base.Base)
-        else base.build(base.Recipe(source, toolchain, tools, options.cmake), backend)
+        source if isinstance(source, base.Base) else make(base.Recipe(source, toolchain, tools, options.cmake), backend)
     )
-    builder = Builder(built.sdk, backend, toolchain.kernels, architecture.warp_size)
+    own = toolchain if len(archs) == 1 else backend.toolchain([device.arch])
+    builder = Builder(built.sdk, backend, own.kernels, architecture.warp_size)
     warnings: list[str] = []
     with (
         progress.task("Building the harness"),
@@ -112,15 +116,32 @@ def build(options: Options, request: Request | None = None) -> DeviceBuild:
     )
 
 
+def on_the_host(gpu: Session, options: Options) -> DeviceBuild:
+    """The CPU, in the base that was built for a GPU."""
+    device, space = hardware.choose("cpu", None)
+    backend, architecture, theirs = BACKENDS[device.backend], space.architectures[device.arch], gpu.worker.setup
+    builder = Builder(gpu.base.sdk, backend, backend.toolchain([device.arch]).kernels, architecture.warp_size)
+    timer = HostClock(theirs.timer.settling_steps, theirs.timer.loading_seconds)
+    cache_bytes = max(device.cache_bytes, architecture.cache_mb << 20)
+    setup = dataclasses.replace(theirs, device=device.ggml_name, cache_bytes=cache_bytes, timer=timer, target="")
+    limits = CountersFor.NONE, options.max_workspace_mb << 20
+    return DeviceBuild(device, space, gpu.base.whole, builder, setup, None, *limits, [])
+
+
 @contextmanager
-def opened(options: Options) -> Iterator[tuple[Session, MeasuredModel]]:
+def opened(
+    options: Options, in_parts: bool = False, draft: Request | None = None
+) -> Iterator[tuple[Session, MeasuredModel]]:
+    """With `in_parts`, the session's base may run only this model and its draft. See `Base.completing`."""
     request, path = Request.of(options), options.database or paths.default_database()
     database.check(path)
     tuned.check_folder(options.output)
-    built = build(options, request)
-    with (
-        database.opened(path, options.system) as store,
-        built.session(store) as session,
-        session.measured(request) as model,
-    ):
-        yield session, model
+    with ExitStack() as stack:
+
+        def first_part(recipe: base.Recipe, backend: Backend) -> base.Base:
+            needs = [lean.needs(one.model, one.placement, recipe.tree) for one in (request, draft) if one]
+            return stack.enter_context(lean.build(recipe, backend, needs))
+
+        built = build(options, request, first_part if in_parts else base.build)
+        session = stack.enter_context(built.session(stack.enter_context(database.opened(path, options.system))))
+        yield session, stack.enter_context(session.measured(request))

@@ -23,6 +23,7 @@ from tuner.support import reaper, windows_shells
 _FAULT = re.compile(r"\berror\b|undefined reference", re.IGNORECASE)
 _POLL_SECONDS = 0.2
 _EXIT_SECONDS = 30
+_LOWEST_PRIORITY = 19
 
 Command = Sequence[str | Path]
 
@@ -52,15 +53,20 @@ class Finished:
 class Pool(ThreadPoolExecutor):
     """Threads whose commands can be called off, so that none of them disturbs the timings that follow."""
 
-    def __init__(self, threads: int) -> None:
+    def __init__(self, threads: int, yielding: bool = False) -> None:
+        """With `yielding`, its commands get only the time that others leave."""
         super().__init__(threads, initializer=setattr, initargs=(_thread, "pool", self))
-        self.called_off = False
+        self.called_off, self.yielding = False, yielding
+        self.followed: list[subprocess.Popen[str]] = []
         # A killed compiler leaves its temporary files behind.
         self._scratch = tempfile.TemporaryDirectory(ignore_cleanup_errors=True)
         self.env = dict.fromkeys(("TMPDIR", "TMP", "TEMP"), self._scratch.name)
 
     def call_off(self) -> None:
         self.called_off = True
+        for child in self.followed:
+            if child.poll() is None:
+                kill_tree(child.pid)
         self.shutdown(cancel_futures=True)
         self._scratch.cleanup()
 
@@ -116,10 +122,15 @@ def _reaper() -> "subprocess.Popen[bytes]":
     return child
 
 
+def _own_pool() -> Pool | None:
+    return getattr(_thread, "pool", None)
+
+
 def _start(command: Command, env: Mapping[str, str]) -> "subprocess.Popen[str]":
+    pool = _own_pool()
     child = subprocess.Popen(
         command,
-        env={**os.environ, **env},
+        env={**os.environ, **(pool.env if pool else {}), **env},
         stdin=subprocess.DEVNULL,
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
@@ -127,13 +138,15 @@ def _start(command: Command, env: Mapping[str, str]) -> "subprocess.Popen[str]":
         errors="replace",
     )
     tie(child.pid)
+    if pool and pool.yielding:
+        with contextlib.suppress(psutil.NoSuchProcess):
+            psutil.Process(child.pid).nice(getattr(psutil, "IDLE_PRIORITY_CLASS", _LOWEST_PRIORITY))
     return child
 
 
 def run(command: Command, env: Mapping[str, str] = {}, timeout: float = 600) -> Finished:
-    pool: Pool | None = getattr(_thread, "pool", None)
-    end = time.monotonic() + timeout
-    with _start(command, {**(pool.env if pool else {}), **env}) as child:
+    pool, end = _own_pool(), time.monotonic() + timeout
+    with _start(command, env) as child:
         try:
             while time.monotonic() < end:
                 if pool and pool.called_off:
@@ -153,6 +166,10 @@ def follow(command: Command, env: Mapping[str, str], on_line: Callable[[str], No
     with _start(command, env) as child:
         assert child.stdout
         try:
+            if pool := _own_pool():
+                pool.followed.append(child)
+                if pool.called_off:
+                    raise CancelledError
             for line in child.stdout:
                 lines.append(line)
                 on_line(line)

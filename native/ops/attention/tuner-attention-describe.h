@@ -64,3 +64,11 @@ static inline void tuner_round_counts_up(tuner_key & key) {
         *count = power;
     }
 }
+
+static inline tuner_choice tuner_choose_attention(const char * target, const tuner_attention_call & call, const char * cache) {
+    tuner_request request = tuner_attention_request(target, &call);
+    if (!ggml_tuner_choose(&request, nullptr).kernel) {
+        tuner_round_counts_up(request.key);
+    }
+    return ggml_tuner_choose(&request, cache);
+}

@@ -27,11 +27,7 @@ bool serve(attention_frame frame) {
     call.gpu        = gpu_of(frame.backend, &frame);
     call.run_family = run_attention_family;
 
-    tuner_request request = tuner_attention_request(target(frame.backend.device), &call);
-    if (!ggml_tuner_choose(&request, nullptr).kernel) {
-        tuner_round_counts_up(request.key);
-    }
-    const tuner_choice choice = ggml_tuner_choose(&request, frame.output->src[1]->name);
+    const tuner_choice choice = tuner_choose_attention(target(frame.backend.device), call, frame.output->src[1]->name);
     if (choice.kernel) {
         launch(frame.backend, choice, call);
     }

@@ -3,7 +3,9 @@
 
 #ifdef TUNER_STOCK_ONLY
 #    define ggml_tuner_vulkan_recipe(...)
-#    define ggml_tuner_vulkan_instead(answer)
+#    define ggml_tuner_vulkan_instead(kind, answer)
+#    define ggml_tuner_vulkan_overrule(guess)
+#    define ggml_tuner_vulkan_attention(...) false
 #    define ggml_tuner_vulkan_matmul(...) false
 #else
 
@@ -31,8 +33,20 @@ struct choices {
     const std::vector<vk_matmul_pipeline_pair> * tiles(bool stream_k) const { return stream_k ? nullptr : &only; }
 };
 
-static thread_local recipe *        wanted_recipe = nullptr;
-static thread_local const choices * chosen        = nullptr;
+struct attention_choices {
+    vk_fa_tuning_params tiles;
+    uint32_t            split_k;
+    bool                xe_fa_opt;  // Intel's own shaders, which take no tiles
+};
+
+static thread_local recipe *                                    wanted_recipe = nullptr;
+template <typename Choices> static thread_local const Choices * chosen        = nullptr;
+
+template <typename Choices> struct answering {
+    explicit answering(const Choices & answers) { chosen<Choices> = &answers; }
+
+    ~answering() { chosen<Choices> = nullptr; }
+};
 
 }  // namespace tuner
 
@@ -40,11 +54,16 @@ static thread_local const choices * chosen        = nullptr;
         if (tuner::wanted_recipe && tuner::wanted_recipe->of == pipeline.get()) \
         *tuner::wanted_recipe = { pipeline.get(), __VA_ARGS__ }
 
-#    define ggml_tuner_vulkan_instead(answer) \
-        if (tuner::chosen)                    \
-        return tuner::chosen->answer
+#    define ggml_tuner_vulkan_instead(kind, answer) \
+        if (tuner::chosen<tuner::kind>)             \
+        return tuner::chosen<tuner::kind>->answer
+
+#    define ggml_tuner_vulkan_overrule(guess)        \
+        if (tuner::chosen<tuner::attention_choices>) \
+        guess = tuner::chosen<tuner::attention_choices>->guess
 
 // True if a tuned pipeline has been recorded for the node, and for those that are fused with it.
 static bool ggml_tuner_vulkan_matmul(ggml_backend_vk_context * ctx, vk_context & subctx, const ggml_cgraph * graph, int node);
+static bool ggml_tuner_vulkan_attention(ggml_backend_vk_context * ctx, vk_context & subctx, ggml_tensor * output);
 
 #endif

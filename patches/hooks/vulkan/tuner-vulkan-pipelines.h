@@ -1,7 +1,7 @@
-// Creates pipelines from upstream's shaders and a kernel's constants. What passes a limit never reaches the driver.
+// Creates a matmul's pipelines from upstream's shaders and a kernel's constants.
 #pragma once
 
-#include "tuner-spirv.h"
+#include "tuner-vulkan-recipes.h"
 #include "tuner-vulkan.h"
 
 namespace tuner {
@@ -47,21 +47,17 @@ public:
             made_as.bytes = plan.own_words * sizeof(uint32_t);
             name          = "own_shader";
         }
-        return within_limits() ? variant{ created(), input_type } : variant{};
+        const bool fits = within_limits(device, made_as, plan.subgroup_size, plan.shader == TUNER_SHADER_COOPMAT2);
+        return fits ? variant{ created(), input_type } : variant{};
     }
 
 private:
-    // Upstream goes through all its recipes whenever it needs one.
     bool take_recipe(const vk_pipeline & stock) {
         if (!stock) {
             return false;
         }
-        made_as       = {};
-        made_as.of    = stock.get();
-        wanted_recipe = &made_as;
-        ggml_vk_load_shaders(device);
-        wanted_recipe = nullptr;
-        name          = stock->name;
+        made_as = recipe_of(device, stock);
+        name    = stock->name;
         return made_as.spirv;
     }
 
@@ -95,7 +91,7 @@ private:
         if (!stock || !take_recipe(now.aligned && stock->front().aligned ? stock->front().aligned : stock->front().unaligned)) {
             return false;
         }
-        if (needs().cooperative_matrices) {
+        if (needs_of(made_as).cooperative_matrices) {
             return plan.shader == (device->coopmat2 ? TUNER_SHADER_COOPMAT2 : TUNER_SHADER_COOPMAT);
         }
         return plan.shader == TUNER_SHADER_TILES && input_type != GGML_TYPE_Q8_1;
@@ -133,40 +129,6 @@ private:
         made_as.constants = std::vector<uint32_t>(TUNER_CONSTANTS);
         made_as.constants.push_back(ggml_vk_mmq_use_sudot(device));
         return made_as.spirv && now.may_quantize && device->integer_dot_product && device->fp16;
-    }
-
-    spirv_needs needs() const {
-        std::map<uint32_t, uint32_t> by_id;
-        for (const uint32_t constant : made_as.constants) {
-            by_id.emplace(uint32_t(by_id.size()), constant);
-        }
-        return { static_cast<const uint32_t *>(made_as.spirv), made_as.bytes / sizeof(uint32_t), by_id };
-    }
-
-    bool within_limits() const {
-        const auto &      limits  = device->properties.limits;
-        const spirv_needs own     = needs();
-        const uint64_t    threads = uint64_t(own.workgroup[0]) * own.workgroup[1] * own.workgroup[2];
-        uint64_t          shared  = limits.maxComputeSharedMemorySize;
-#ifdef VK_NV_cooperative_matrix2
-        if (plan.shader == TUNER_SHADER_COOPMAT2) {
-            shared -= property<vk::PhysicalDeviceCooperativeMatrix2PropertiesNV>().cooperativeMatrixWorkgroupScopeReservedSharedMemory;
-        }
-#endif
-        if (!own.shared_bytes || *own.shared_bytes > shared || threads == 0 || threads > limits.maxComputeWorkGroupInvocations ||
-            own.workgroup[0] > limits.maxComputeWorkGroupSize[0]) {
-            return false;
-        }
-        const uint32_t lanes = plan.subgroup_size;
-        if (!lanes || !device->subgroup_size_control) {
-            return !lanes || lanes == device->subgroup_size;
-        }
-        return device->subgroup_min_size <= lanes && lanes <= device->subgroup_max_size &&
-               threads / lanes <= property<vk::PhysicalDeviceSubgroupSizeControlPropertiesEXT>().maxComputeWorkgroupSubgroups;
-    }
-
-    template <typename Properties> Properties property() const {
-        return device->physical_device.getProperties2<vk::PhysicalDeviceProperties2, Properties>().template get<Properties>();
     }
 
     vk_pipeline created() {

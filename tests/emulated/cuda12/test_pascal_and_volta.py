@@ -3,8 +3,9 @@
 import dataclasses
 
 import pytest
+from compiling import table_files
 
-from tuner.build import fitness, tuned
+from tuner.build import fitness
 from tuner.build.candidates import Builder, Compiled
 from tuner.core.ops.matmul.problem import Matmul
 from tuner.core.target import Target
@@ -54,7 +55,7 @@ def test_every_weight_type_compiles(tree, arch):
 
 def test_the_hook_compiles_with_a_table(tree, arch, tmp_path):
     cuda, config = builder(tree, arch), MMVQ.config(spaces.select(arch)[0].solvers["mmvq"].first[0])
-    files = tuned.generated_files(cuda, Target("cuda", arch, 28), {GATED: MMVQ.kernel(GATED, config)})
+    files = table_files(cuda, Target("cuda", arch, 28), {GATED: MMVQ.kernel(GATED, config)})
     for name in set(files) - set(hooks.edited()):
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(files[name])

@@ -2,6 +2,7 @@
 //   CARD_INTEGER_DOT   it calls its integer dot products accelerated, without which llama.cpp does not use them
 //   CARD_STATISTICS    it gives the pipelines' statistics, under RADV's names
 //   CARD_LOSS=FILE     the next submission after FILE is made loses the device
+// Built with SECOND, it passes for another driver, which makes its device another target.
 #include <dlfcn.h>
 #include <unistd.h>
 #include <vulkan/vk_icd.h>
@@ -32,6 +33,12 @@ void GetPhysicalDeviceProperties2(VkPhysicalDevice device, VkPhysicalDevicePrope
         if (part->sType == VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SHADER_INTEGER_DOT_PRODUCT_PROPERTIES && getenv("CARD_INTEGER_DOT")) {
             reinterpret_cast<VkPhysicalDeviceShaderIntegerDotProductProperties *>(part)->integerDotProduct4x8BitPackedSignedAccelerated = true;
         }
+#ifdef SECOND
+        if (part->sType == VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_DRIVER_PROPERTIES) {
+            reinterpret_cast<VkPhysicalDeviceDriverProperties *>(part)->driverID = VK_DRIVER_ID_GOOGLE_SWIFTSHADER;
+            strcpy(reinterpret_cast<VkPhysicalDeviceDriverProperties *>(part)->driverName, "second");
+        }
+#endif
     }
 }
 

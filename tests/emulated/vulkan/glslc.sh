@@ -13,7 +13,8 @@ case $(basename "$output" .spv) in
     *_cm2* | *_dot2* | *_fp32* | *_ocp* | *_iq1* | *_tq[12]* | *_nvfp4* | mul_mat_vec_*_f16_f32* | matmul_id_*f16acc*) ;;
     '' | - | words | *_q4_k_*) exec "$sdk/real/bin/glslc" "${defines[@]}" "$@" ;;
     mul* | matmul* | flash_attn_f32_f16* | fa_* | rms_norm* | rope* | add* | swiglu* | [gs]et_rows_f* | *cpy_f* | \
-        quantize* | split_k* | count_experts* | soft_max* | scale*)
+        quantize* | dequant_*_transpose | split_k* | count_experts* | soft_max* | scale* | \
+        topk_moe* | argsort* | sum_rows* | div_f32* | clamp*)
         # The optimiser would take most of the time.
         for word; do [ "$word" = -O ] || kept+=("$word"); done
         exec "$sdk/real/bin/glslc" "${defines[@]}" "${kept[@]}" ;;

@@ -38,10 +38,15 @@ def _install(home):
     nothing = [REAL / "bin/glslc", "-fshader-stage=compute", "-", "-o", home / "nothing.spv"]
     subprocess.run(nothing, input=b"#version 450\nvoid main() {}", check=True)
     defined = f'-DLAVAPIPE="{REAL}/lib/libvulkan_lvp.so"', f"-I{REAL}/include"
-    driver = ["c++", "-std=c++20", "-shared", "-fPIC", *defined, FOLDER / "card.cpp", "-o", home / "card.so"]
-    subprocess.run(driver, check=True)
-    manifest = {"file_format_version": "1.0.1", "ICD": {"api_version": "1.4.0", "library_path": "./card.so"}}
-    (home / "card.json").write_text(json.dumps(manifest))
+    for name in ("card", "second"):
+        driver = ["c++", "-std=c++20", "-shared", "-fPIC", *defined, f"-D{name.upper()}", FOLDER / "card.cpp"]
+        subprocess.run([*driver, "-o", home / f"{name}.so"], check=True)
+        manifest = {"file_format_version": "1.0.1", "ICD": {"api_version": "1.4.0", "library_path": f"./{name}.so"}}
+        (home / f"{name}.json").write_text(json.dumps(manifest))
+
+
+def two_cards():
+    return {"VK_DRIVER_FILES": f"{_home()}/card.json:{_home()}/second.json", "GGML_VK_VISIBLE_DEVICES": "0,1"}
 
 
 def environment():

@@ -10,13 +10,17 @@ import random
 from functools import partial
 
 import pytest
+import samples
 from emulated.vulkan import lavapipe
 
+from tuner.core.ops.attention import Attention
 from tuner.core.ops.matmul.problem import Matmul
 from tuner.core.records import Outcome
 from tuner.measure.worker import supervisor
 from tuner.measure.worker.bench import Bench
 from tuner.targets.backends.registry import BACKENDS
+from tuner.targets.solvers import vulkan_attention
+from tuner.targets.solvers.attention import AttentionSolver
 from tuner.targets.solvers.matmul import PLAIN_TEMPLATE, MatmulSolver
 from tuner.targets.solvers.vulkan import COOPMAT, COOPMAT2, MATVEC, TILES, own_shader
 
@@ -45,6 +49,17 @@ def verdict(session, problem, kernel):
     return session.runner.guarded(partial(session.worker.call, 300, Bench.verify_alone, problem, loadable))
 
 
+def require_right(session, pairs):
+    session.builder.build(kernel for _, kernel in pairs)
+    found = [(problem, kernel, verdict(session, problem, kernel)) for problem, kernel in pairs]
+    session.worker.finish()
+    faults = [f"{p.key}, {k.name}: {v.detail}" for p, k, v in found if v.outcome not in (Outcome.OK, Outcome.PRUNED)]
+    assert not faults, "\n".join(faults)
+    # The space's constraints only estimate the limits that the hook enforces.
+    declined = [(p.key, k.name) for p, k, v in found if v.outcome == Outcome.PRUNED]
+    assert len(declined) <= len(found) // 5, declined
+
+
 def drawn(session, solver, types, kinds, wanted):
     rng, tree = random.Random(f"{SEED} {solver.name} {wanted}"), session.builder.tree
     for name, kind in zip(DRAWS * types, itertools.cycle(rng.sample(kinds, len(kinds)))):
@@ -70,15 +85,39 @@ def drawn(session, solver, types, kinds, wanted):
 )
 def test_random_legal_configs_are_right_and_valid(solver, types, kinds, wanted, variables, tmp_path):
     with lavapipe.session(**variables, **lavapipe.validating(log := tmp_path / "validation.log")) as session:
-        pairs = list(drawn(session, solver, types, kinds, wanted))
-        session.builder.build(kernel for _, kernel in pairs)
-        found = [(problem, kernel, verdict(session, problem, kernel)) for problem, kernel in pairs]
-        session.worker.finish()
-    faults = [f"{p.key}, {k.name}: {v.detail}" for p, k, v in found if v.outcome not in (Outcome.OK, Outcome.PRUNED)]
-    assert not faults, "\n".join(faults)
-    # The space's constraints only estimate the limits that the hook enforces.
-    declined = [(p.key, k.name) for p, k, v in found if v.outcome == Outcome.PRUNED]
-    assert len(declined) <= len(found) // 5, declined
+        require_right(session, list(drawn(session, solver, types, kinds, wanted)))
+    assert log.read_text() == ""
+
+
+ATTENTION = (
+    *samples.SMALL_ATTENTION,
+    Attention("f16", "f16", 128, 4, 4).at(1024),
+    Attention("f16", "f16", 64, 4, 2, tokens=7, sinks=True).at(768),
+    Attention("f16", "f16", 96, 2, 1, tokens=19, sequences=2).at(512),
+    # Upstream first reads the mask of so many tokens, and turns their cache into float16.
+    Attention("q8_0", "q8_0", 64, 2, 1, tokens=67, sinks=True).at(2048),
+)
+
+
+@pytest.mark.parametrize("variables", [{}, INTEGERS], ids=["floats", "integers"])
+def test_random_legal_configs_of_attention_are_right_and_valid(variables, tmp_path):
+    rng, solver = random.Random(f"{SEED} {variables}"), vulkan_attention.SCALAR
+    problems = DRAWS * [one for one in ATTENTION if one.type != "f16" or not variables]
+    with lavapipe.session(**variables, **lavapipe.validating(log := tmp_path / "validation.log")) as session:
+        grids = [session.space.legal(solver, one, session.builder.tree, session.device.arch, 64) for one in problems]
+        pairs = [(p, solver.kernel(p, g.config(rng.choice(g.codes)))) for p, g in zip(problems, grids, strict=True)]
+        require_right(session, pairs)
+    assert log.read_text() == ""
+
+
+def test_attention_that_is_wrong_is_rejected_and_what_the_device_cannot_run_is_declined(tmp_path, monkeypatch):
+    header = lavapipe.FOLDER / "unsound-attention.h"
+    solver = AttentionSolver("unsound_attention", header, PLAIN_TEMPLATE, {"plan": range(8)})
+    monkeypatch.setattr(VULKAN, "solvers", (*VULKAN.solvers, solver))
+    problem = Attention("f16", "f16", 128, 8, 2).at(768)
+    with lavapipe.session(**lavapipe.validating(log := tmp_path / "validation.log")) as session:
+        found = [verdict(session, problem, solver.kernel(problem, (("plan", plan),))).outcome for plan in range(8)]
+    assert found == [Outcome.OK, *2 * [Outcome.WRONG], *5 * [Outcome.PRUNED]]
     assert log.read_text() == ""
 
 

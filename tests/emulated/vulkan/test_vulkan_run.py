@@ -7,6 +7,7 @@ import shutil
 import subprocess
 from pathlib import Path
 
+import faulty
 import pytest
 import trees
 from emulated.vulkan import lavapipe
@@ -17,6 +18,7 @@ from tuner.commands.self_test import steps
 from tuner.core.ops.matmul.problem import Matmul
 from tuner.llamacpp.source import hooks
 from tuner.llamacpp.source.tree import Tree
+from tuner.session import start
 from tuner.support import paths
 from tuner.support.errors import InputError
 from tuner.targets.backends.compiler import host_compiler
@@ -37,13 +39,14 @@ def folder(tmp_path_factory):
 @pytest.fixture(scope="module")
 def first(folder, cli):
     where = "--db", folder / "tuning.db", "-o", folder / "tuned", "--cmake", lavapipe.lean()
-    return cli.json("run", "--backend", "vulkan", "--batch", BATCH, "--trials", 3, *where)
+    return cli.json("run", "--backend", "vulkan", "--batch", BATCH, "--trials", 3, *where, "--", "-c", 512)
 
 
 @pytest.fixture(scope="module")
-def program(folder, tree, first):
+def program(folder, tree):
+    built = start.build(lavapipe.options()).base
     includes = f"-I{tree.root}/include", f"-I{tree.root}/ggml/include"
-    libraries = f"-L{first['binaries']}", "-lllama", "-Wl,--allow-shlib-undefined"
+    libraries = f"-L{built.bin}", "-lllama", "-Wl,--allow-shlib-undefined"
     subprocess.run(
         [host_compiler().program, lavapipe.FOLDER / "steps.cpp", *includes, *libraries, "-o", folder / "steps"],
         check=True,
@@ -65,7 +68,10 @@ def test_the_toy_model_is_tuned_and_the_delivered_build_runs_the_records(first, 
     assert (first["target"], first["trials"]["wrong"], first["trials"]["failed"]) == (TARGET, 0, 0)
     assert first["accepted"] and first["logits"]["nmse"] <= first["logits"]["bound"]
     assert hits(program, first["binaries"], tiny) == {one["kernel"] for one in first["accepted"]}
-    assert all(any(launch["name"].startswith("tuned_") for launch in one["launches"]) for one in first["accepted"])
+    matmuls = [one for one in first["accepted"] if one["op"] != "attention"]
+    assert matmuls and all(any(launch["name"].startswith("tuned_") for launch in one["launches"]) for one in matmuls)
+    tried = {(one["solver"], one["outcome"]) for one in first["history"] if one["key"].startswith("attention")}
+    assert ("scalar_attention", "ok") in tried
     times = first["breakdown"][f"pp{BATCH}"]
     assert {"MMVQ", "attention", "norm", "RoPE"} <= set(times["stock"]) and "other" not in times["tuned"]
     assert first["bandwidth_bytes_per_second"] > 0
@@ -93,6 +99,39 @@ def test_the_records_are_exported_verified_applied_and_seen_to_run(first, folder
 
     assert cli("apply", "--llama-cpp", mine, "--revert").returncode == 0
     assert trees.snapshot(mine) == before
+
+
+def test_layers_on_two_kinds_of_card_are_tuned_on_each_and_served_by_one_build(program, tiny, cli):
+    options = "--backend", "vulkan", "--batch", 1, "--trials", 3, "--db", "two.db", "--cmake", lavapipe.lean()
+    line = "-m", tiny, "-c", 512, "-ts", "1,1"
+    last = cli.json("run", *options, "--tool", "none", "--", *line, env=lavapipe.two_cards())
+    runs = {one["target"]: one for one in [*last["other_devices"], last]}
+    assert runs.keys() == {TARGET, "vulkan-software_d10_cm1-1"} and all(one["accepted"] for one in runs.values())
+    assert [any("another device" in item["reason"] for item in one["skipped"]) for one in runs.values()] == [
+        True,
+        False,
+    ]
+
+    # This program splits the layers by free memory, which is the same on both.
+    env = os.environ | on(last["binaries"]) | lavapipe.two_cards() | {"GGML_TUNER_LOG": "1"}
+    done = subprocess.run([program, tiny, "1"], env=env, capture_output=True, text=True, check=True)
+    served = set(re.findall(r"^tuner: hit (\S+) \S+ (.+)$", done.stderr, re.MULTILINE))
+    assert served == {(target, one["kernel"]) for target, run in runs.items() for one in run["accepted"]}
+
+
+def test_experts_that_stay_on_the_cpu_are_tuned_in_the_same_run_and_build(tmp_path, cli):
+    slowing = Path(faulty.__file__).with_name("slow-experts.cpp")
+    slow = tmp_path / "slow.so"
+    assert host_compiler().shared_library([slowing], slow, []).ok
+    options = "--backend", "vulkan", "--batch", 1, "--trials", 3, "--db", "both.db", "--cmake", lavapipe.lean()
+    line = "-c", 512, "-t", 1, "-cmoe"
+    gpu = cli.json("run", "--model", "synth:tiny-moe", *options, "--", *line, env={"LD_PRELOAD": str(slow)})
+    [cpu] = gpu["other_devices"]
+    assert gpu["target"] == TARGET and re.fullmatch(r"cpu-\w+-1", cpu["target"])
+    assert cpu["accepted"] and all(one["experts"] for one in cpu["problems"])
+    assert not [item for item in gpu["skipped"] if "_exps" in item["tensor"]]
+    [library] = Path(gpu["binaries"]).glob("libggml-tuner.so")
+    assert all(one["kernel"].encode() in library.read_bytes() for run in (cpu, gpu) for one in run["accepted"])
 
 
 def test_a_trace_has_the_steps_and_the_pipelines_statistics(first, program, tiny, cli):

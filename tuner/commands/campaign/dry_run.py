@@ -7,10 +7,10 @@ from typing import Any
 from tuner.build import bundle
 from tuner.commands import forecast
 from tuner.commands.campaign.file import Campaign
-from tuner.core.problem import Problem, served_parts
-from tuner.llamacpp.model import estimate, uses
+from tuner.core.problem import Problem
+from tuner.llamacpp.model import uses
+from tuner.llamacpp.model.footprint import Footprint
 from tuner.llamacpp.source import default
-from tuner.llamacpp.source.tree import Tree
 from tuner.session.session import Request
 from tuner.support import duration
 from tuner.support.errors import InputError, TunerError
@@ -49,7 +49,8 @@ def _target(campaign: Campaign, arch: str, devices: int, limit: float | None) ->
         except TunerError as error:
             models.append({"model": model.model, "problems": 0, "reason": str(error)})
             continue
-        own = _problems(request, tree, space)
+        footprint = Footprint(request.model, tree, request.placement, not backend.last_resort)
+        own = {problem: calls for problem, (calls, _) in forecast.dispatched(request, footprint, space)[0].items()}
         models.append({"model": model.model, "problems": len(own), "reason": None})
         problems |= set(own)
         checks += forecast.check_seconds(backend, len(request.batches.covering(backend.rungs)), own)
@@ -70,15 +71,3 @@ def _target(campaign: Campaign, arch: str, devices: int, limit: float | None) ->
         "check_seconds": checks,
         "seconds": search + checks,
     }
-
-
-def _problems(request: Request, tree: Tree, space: spaces.Space) -> dict[Problem, int]:
-    def served(problem: Problem) -> bool:
-        return bool(space.solvers_for(problem, tree))
-
-    backend = BACKENDS[space.backend]
-    sizes, placed = request.batches.covering(backend.rungs), request.served_on(backend, request.placement)
-    found = (
-        served_parts(estimate.problems(request.model, tree, n, backend.fuses, (), placed)[0], served) for n in sizes
-    )
-    return {problem: len(calls) for at_one_size in found for problem, calls in at_one_size.items() if served(problem)}

@@ -21,7 +21,7 @@ from tuner.measure.worker.bench import Bench
 from tuner.measure.worker.supervisor import SET_UP_SECONDS
 from tuner.measure.workload import Job
 from tuner.search.limits import Limits
-from tuner.session import budget, delivery, run
+from tuner.session import budget, deciding, delivery
 from tuner.session.options import Options
 from tuner.session.pace import Surveyed
 from tuner.session.session import MeasuredModel, Request, Session
@@ -77,7 +77,7 @@ class Survey:
         request.model.file()
         started = time.monotonic()
         with session.measured(request) as measured:
-            run.announce(measured.workload)
+            deciding.announce(measured.workload)
             return Surveyed(measured.workload, time.monotonic() - started, device.start_seconds)
 
 

@@ -16,9 +16,9 @@ def _model(name: str, stand_in: bool) -> str:
 
 
 def run(result: Result) -> None:
-    for one in result.with_draft:
+    for one in result.parts:
         _tuned(one)
-    for warning in result.warnings:
+    for warning in dict.fromkeys(text for one in (*result.other_devices, result) for text in one.warnings):
         line(f"Warning: {warning}")
     line(f"The tuned build is in {result.binaries}, and its source changes in {result.patch}.")
     line(f"The report is {result.report}.")

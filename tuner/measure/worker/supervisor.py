@@ -17,7 +17,9 @@ from pathlib import Path
 from typing import IO, Any, Concatenate, ParamSpec, Self, TypeVar
 
 from profiler.tracing.native import Tracer
+from tuner.build.lean import Lacking
 from tuner.core.rig import Timer
+from tuner.llamacpp.source import instances
 from tuner.measure.worker.bench import Bench
 from tuner.support import paths, process
 from tuner.support.errors import InputError, MachineFault, TunerError
@@ -229,7 +231,9 @@ class _Child:
         raise _fault_of(log, status)
 
 
-def _fault_of(log: process.Finished, status: int | None) -> TunerError:
+def _fault_of(log: process.Finished, status: int | None) -> Exception:
+    if instances.ABSENT in log.output:
+        return Lacking()
     if _DEVICE_LOST.search(log.output):
         return DeviceLost(f"The device was lost: {log.complaint(1)}")
     if status == _KILLED_BY_THE_SYSTEM or _OUT_OF_MEMORY.search(log.output):

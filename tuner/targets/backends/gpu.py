@@ -31,6 +31,7 @@ class Offloading(LibraryBackend):
     """A device with memory of its own, which gets as much of the model as fits."""
 
     rungs: Sequence[int] = tuple(2**power for power in range(1, 16))
+    attends = True
     compiles_while_timing = True
     extra_tools = ("llama-fit-params",)
     nothing_reached = "They are float32, or the flags keep them on the CPU."

@@ -3,7 +3,7 @@
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Protocol
@@ -46,6 +46,11 @@ class Device:
     """It is emulated on the CPU, and never the default."""
     facts: Mapping[str, int] = field(default_factory=dict)
     """What it reports of the `device` of its search space."""
+
+    @property
+    def unpinned(self) -> "Device":
+        """In a process that sees the others too."""
+        return replace(self, ggml_name=f"{self.ggml_name.removesuffix('0')}{self.index}", pin={})
 
 
 @dataclass(frozen=True)
@@ -167,6 +172,8 @@ class Backend(ABC):
     vendor = Vendor()
     fuses: bool
     """Whether it runs several nodes of a graph as one call."""
+    attends = False
+    """Whether attention passes its hook."""
     stock_sums_in_half = False
     """Then its batches can miss the error bound by design, and such a problem is left to it."""
     rungs: Sequence[int] = ()

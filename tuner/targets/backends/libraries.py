@@ -133,10 +133,13 @@ class LibraryMaker:
             if name not in hooks.edited():
                 path.parent.mkdir(parents=True, exist_ok=True)
                 path.write_text(text, "utf-8")
-        # The table library includes the CPU's entries itself; in a llama.cpp tree, their hooks include the others.
+        # The table's own file includes the CPU's entries, which are for the host's compiler. In a llama.cpp tree, their
+        # hooks include the others.
         entries = [Path(name).name for name in files if re.search(r"/tuner-entries-(?!cpu)", name)]
-        table = library.parent / hooks.FOLDER / f"table{self.compiler.source_suffix}"
-        table.write_text("".join(f'#include "{name}"\n' for name in ("tuner-table.cpp", *entries)))
+        table = library.parent / hooks.FOLDER / "tuner-table.cpp"
+        if entries:
+            units.append(table.with_name(f"entries{self.compiler.source_suffix}"))
+            units[-1].write_text("".join(f'#include "{name}"\n' for name in entries))
         result = self.compiler.shared_library([table, *units], library, upstream_includes(self.tree))
         if not result.ok:
             raise TunerError(f"The table of accepted kernels does not compile:\n{result.complaint()}")

@@ -9,8 +9,10 @@ import psutil
 
 @dataclass(frozen=True)
 class HostClock:
-    settling_steps = 0
-    loading_seconds = 0
+    """The fields are those of a GPU that shares the model."""
+
+    settling_steps: int = 0
+    loading_seconds: float = 0
 
     def calls_per_pass(self, cold_calls: int, call_bytes: int, call_operations: int) -> int:
         """The CPU takes seconds to multiply a batch by every copy, so each timing takes the next few."""

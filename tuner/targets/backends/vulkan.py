@@ -26,6 +26,8 @@ from tuner.targets.solvers import vulkan as solvers
 # As tuner-vulkan-device.h begins a target's architecture.
 _FAMILY = re.compile(r"(?:amd_)?(rdna[234]|nvidia|intel|software)_")
 _MATRICES = re.compile(r"_cm(\d)$")
+# Their cooperative matrices do not have 16 rows, or llama.cpp avoids a fault of their compiler.
+_WITHOUT_MATRIX_ATTENTION = "software", "intel", "nvidia_turing"
 
 
 class Vulkan(Offloading):
@@ -71,7 +73,10 @@ class Vulkan(Offloading):
         return self.arch_of(target) == device.arch and (target.compute_units == device.compute_units or not told)
 
     def facts(self, target: Target) -> dict[str, int]:
-        return {"matrices_version": int(found[1])} if (found := _MATRICES.search(target.arch)) else {}
+        if not (found := _MATRICES.search(target.arch)):
+            return {}
+        attends = found[1] != "0" and not target.arch.startswith(_WITHOUT_MATRIX_ATTENTION)
+        return {"matrices_version": int(found[1]), "matrix_attention": int(attends)}
 
     def toolchain(self, archs: Sequence[str]) -> Toolchain:
         sdk, host = vulkan_sdk.find(), host_compiler()

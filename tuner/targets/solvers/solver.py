@@ -119,7 +119,7 @@ class Solver(ABC, Generic[P]):
         """The header, and those beside it or among our kernels that it or the template includes."""
         found = [self.template, self.header]
         for source in found:
-            names = re.findall(r'#include "([\w.-]+)"', source.read_text("utf-8"))
+            names = re.findall(r'# *include "([\w.-]+)"', source.read_text("utf-8"))
             included = (folder / name for name in names for folder in (self.header.parent, KERNELS))
             found += [path for path in included if path.exists() and path not in found]
         return found[1:]

@@ -20,15 +20,16 @@ FOLDER = "ggml/src/ggml-vulkan"
 _MOST_FUSED_TOKENS = 8
 # As in tuner-vulkan-pipelines.h.
 _INTEGER_TILES = "q4_0", "q4_1", "q5_0", "q5_1", "q8_0", *(f"q{n}_K" for n in range(2, 7)), "iq3_s", "iq4_xs", "mxfp4"
+_QUANTIZE = "quantize_q8_1.comp"
+_AROUND_TILES = _QUANTIZE, "mul_mat_split_k_reduce.comp", "count_experts.comp"
 _SUBGROUPS = powers_of_two(8, 64)
 _TILES = {"tile_rows": powers_of_two(16, 256), "tile_columns": powers_of_two(8, 256)}
 _WARPS = {"warp_rows": powers_of_two(8, 128), "warp_columns": powers_of_two(8, 128), "subgroup_size": _SUBGROUPS}
 _SPLITS = {"split_k": range(1, 17)}
 
 
-def _with_dispatch(*shaders: str) -> tuple[str, ...]:
-    names = "ggml-vulkan.cpp", *(f"vulkan-shaders/{name}" for name in ("quantize_q8_1.comp", *shaders))
-    return tuple(f"{FOLDER}/{name}" for name in names)
+def with_dispatch(*shaders: str) -> tuple[str, ...]:
+    return tuple(f"{FOLDER}/{name}" for name in ("ggml-vulkan.cpp", *(f"vulkan-shaders/{one}" for one in shaders)))
 
 
 class Matvec(MatmulSolver):
@@ -124,7 +125,7 @@ MATVEC = Matvec(
         "integer": (0, 1),
     },
     backends=("vulkan",),
-    runs=_with_dispatch("mul_mat_vec*.comp"),
+    runs=with_dispatch("mul_mat_vec*.comp", _QUANTIZE),
 )
 TILES = ScalarTiled(
     name="tiles",
@@ -138,7 +139,7 @@ TILES = ScalarTiled(
         "integer": (0, 1),
     },
     backends=("vulkan",),
-    runs=_with_dispatch("mul_mm.comp", "mul_mmq.comp", "mul_mat_split_k_reduce.comp", "count_experts.comp"),
+    runs=with_dispatch("mul_mm.comp", "mul_mmq.comp", *_AROUND_TILES),
 )
 COOPMAT = Tiled(
     name="coopmat",
@@ -146,7 +147,7 @@ COOPMAT = Tiled(
     template=PLAIN_TEMPLATE,
     domain={**_TILES, **_WARPS, **_SPLITS, "narrow_input": (0, 1)},
     backends=("vulkan",),
-    runs=_with_dispatch("mul_mm.comp", "mul_mmq_cm1.comp", "mul_mat_split_k_reduce.comp", "count_experts.comp"),
+    runs=with_dispatch("mul_mm.comp", "mul_mmq_cm1.comp", *_AROUND_TILES),
 )
 COOPMAT2 = WorkgroupTiled(
     name="coopmat2",
@@ -161,5 +162,5 @@ COOPMAT2 = WorkgroupTiled(
         **_SPLITS,
     },
     backends=("vulkan",),
-    runs=_with_dispatch("mul_mm_cm2.comp", "mul_mat_split_k_reduce.comp", "count_experts.comp"),
+    runs=with_dispatch("mul_mm_cm2.comp", *_AROUND_TILES),
 )

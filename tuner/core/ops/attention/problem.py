@@ -43,7 +43,7 @@ class Attention(Shape, Problem):
     @classmethod
     def expected(cls, model: ModelOutline, batch: int, fused: bool) -> dict[Self, list[str]]:
         found: dict[Self, list[str]] = {}
-        for own in model.heads if fused else ():
+        for own in model.heads:
             counts = own.size, own.count, own.kv_count, batch // model.sequences, model.sequences
             problem = cls(own.key_type, own.value_type, *counts, own.sinks)
             found.setdefault(problem.at(problem.shallowest), []).append(own.cache)

@@ -112,12 +112,13 @@ class AttentionRig:
                 buffers.write(name, sequence * part, packed.cells(sequence))
 
     def checks(self, stock: bool, further_checks: bool) -> Iterator[Judge]:
-        """The further ones are a tighter bound, large logits, weights that are spread thin, and listed cells."""
+        """The further ones are a tighter bound, large logits and listed cells."""
         shape, tolerance = self._shape, reference.TOLERANCE if further_checks else reference.UPSTREAM_TOLERANCE
         yield partial(self._fault, self._written(shape, "near", ragged=True, windowed=True), tolerance)
-        if further_checks:
+        if not stock:
+            # With weights that are spread thin, on which a long sum in float16 loses most.
             fewer = dataclasses.replace(shape, tokens=fewest(shape.tokens), sequences=fewest(shape.sequences))
-            yield partial(self._fault, self._written(fewer, "none", ragged=True, listed=True), tolerance)
+            yield partial(self._fault, self._written(fewer, "none", ragged=True, listed=further_checks), tolerance)
         case = self._written(shape, "far" if further_checks else "near")
         self.native.repeat(self.calls)
         yield partial(self._fault, case, tolerance)
