@@ -8,10 +8,9 @@ from pathlib import Path
 from unittest import mock
 
 import cmake
-import ninja
 import stored
 
-from tuner.build import dependencies
+from tuner.build import base, dependencies
 from tuner.llamacpp.source import hooks
 from tuner.support import process
 from tuner.targets.backends.compiler import host_compiler
@@ -77,5 +76,5 @@ def build_as_the_base(recipe, source, build):
 
 
 def configure(source, build, *options):
-    generator = "-G", "Ninja", f"-DCMAKE_MAKE_PROGRAM={shutil.which('ninja', path=ninja.BIN_DIR)}"
+    generator = "-G", "Ninja", f"-DCMAKE_MAKE_PROGRAM={base._ninja()}"
     return run_cmake("-S", source, "-B", build, *generator, *options)

@@ -63,7 +63,8 @@ def test_the_real_headers_stubs_define_what_their_instances_do(tree, cuda_toolch
         (source := tmp_path / "unit.cu").write_text(text.replace('"../', '"'))
         kernels = cuda_toolchain.kernels
         command = [kernels.program, *kernels.flags, *(f"-I{path}" for path in upstream_includes(tree)), "-c", source]
-        assert (done := process.run([*command, "-o", "unit.o"], kernels.env)).ok, done.output
+        done = process.run([*command, "-o", "unit.o"], kernels.env)
+        assert done.ok, done.output
         return set(re.findall(r" [TW] (_Z\d+(?:\w+_case|mul_mat_f_cuda)I\w+)", process.run(["nm", "unit.o"]).output))
 
     stubs = {name: symbols(text) for name, text in parts(tree, "llama3-8b-q4_k_m")[0].items() if "-absent-" in name}

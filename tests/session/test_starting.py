@@ -11,6 +11,7 @@ from types import SimpleNamespace as Names
 import doubles
 import pytest
 
+from tuner.core.target import Target
 from tuner.session import result, starting
 from tuner.support.errors import TunerError
 from tuner.targets import hardware
@@ -77,13 +78,13 @@ def test_the_toolchains_folders_are_named_only_where_a_program_needs_them(binari
 )
 def test_in_another_shell_the_printed_command_gets_the_tuned_card_alone(binaries, rocm, monkeypatch, env, arch):
     doubles.plug_in(monkeypatch, rocm, doubles.RADEON_740M, doubles.RX_9070, **env)
-    session = Names(
-        device=hardware.choose("rdna4", None)[0], builder=Names(backend=BACKENDS["hip"]), store=Names(target=0)
-    )
+    session = Names(device=hardware.choose("rdna4", None)[0], builder=Names(backend=BACKENDS["hip"]))
     model = Names(stand_in=None, toy=False, file=lambda: Names(path="a model.gguf"))
-    run = Names(model=model, workload=Names(served=Names(placement=Names(flags=()))))
-    command = result._next_command(session, run, binaries, [rocm / "lib"])
+    run = Names(model=model, workload=Names(served=Names(placement=Names(flags=(), threads=None))))
+    command = result._next_command(
+        session, run, binaries, [rocm / "lib"], [Target("hip", arch, 56), Target("cpu", "avx2", 6)]
+    )
     seen = subprocess.check_output(
         ["/bin/sh", "-c", command], env={"DOUBLE_GPUS": os.environ["DOUBLE_GPUS"]}, text=True
     )
-    assert (seen, shlex.split(command)[-1]) == (f"AMD Radeon RX 9070 {arch}\n", "a model.gguf")
+    assert (seen, shlex.split(command)[-3:]) == (f"AMD Radeon RX 9070 {arch}\n", ["a model.gguf", "-t", "6"])

@@ -2,18 +2,27 @@
 
 import dataclasses
 import math
+import sys
 
-from compiling import table_files
+import pytest
+from compiling import first_legal, table_files
 
+from tuner.build import tuned
+from tuner.build.base import Base
 from tuner.build.candidates import Builder, Compiled
 from tuner.core.ops.matmul.problem import Matmul
 from tuner.core.target import Target
+from tuner.database import shipped
 from tuner.llamacpp.source import hooks
+from tuner.support import process
+from tuner.targets.backends.interface import TargetKernels
 from tuner.targets.backends.libraries import upstream_includes
 from tuner.targets.backends.registry import BACKENDS
+from tuner.targets.solvers import SOLVERS
 from tuner.targets.solvers.blas import BLAS
 from tuner.targets.solvers.mmq import MMQ
 from tuner.targets.solvers.mmvq import MMVQ, STAGED
+from tuner.targets.solvers.repacked import STREAMED
 from tuner.targets.spaces import space
 
 FIRST = [MMVQ.config(values) for values in space.installed()["hopper"].solvers["mmvq"].first]
@@ -49,6 +58,31 @@ def test_the_solvers_for_batches_compile_and_mmq_reports_its_shared_memory(tree,
     assert [result for result in built.values() if not isinstance(result, Compiled)] == []
     # 64 rows of 76 words, 32 columns of 144 bytes, and their 32 indices. ptxas rounds the probe's sixteenth up to 16.
     assert built[tiles].resources.shared_bytes == math.ceil((64 * 76 * 4 + 32 * 144 + 32 * 4) / 256) * 256
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(sys.platform != "linux", reason="the library is loaded by its Linux name")
+def test_one_table_for_two_cards_and_the_cpu_links_and_loads(tree, cuda_toolchain, tmp_path):
+    cuda, records = builder(tree, cuda_toolchain), [one for one in shipped.records().values() if one.tuned]
+    hoppers = cuda.table({record.best.solver: record for record in records}.values())
+    token, experts = (
+        Matmul("q4_K", 4096, 4096),
+        Matmul("q4_K", 768, 2048, "mul_mat_id", 1, 1, 8, 2, "none", ("repacked",)),
+    )
+    streamed = STREAMED.config(space.installed()["cpu"].solvers["streamed"].first[0])
+    parts = [
+        TargetKernels(Target("cuda", "sm_90", 132), 32, hoppers),
+        TargetKernels(Target("cuda", "sm_75", 68), 32, {token: first_legal(tree, "sm_75", SOLVERS["buffered"], token)}),
+        TargetKernels(Target("cpu", "avx2", 8), 1, {experts: STREAMED.kernel(experts, streamed)}),
+    ]
+    (library := tmp_path / "base/libggml-tuner.so").parent.mkdir()
+    library.touch()
+    tuned.build(Base(library.parent, library.parent, tree), cuda, parts, tmp_path / "out")
+    built = tmp_path / "out/bin" / library.name
+    assert all(kernel.name.encode() in built.read_bytes() for part in parts for kernel in part.kernels.values())
+    script = "import ctypes, sys; sys.exit(not ctypes.CDLL(sys.argv[1]).ggml_tuner_active() & 1)"
+    loaded = process.run([sys.executable, "-c", script, built])
+    assert loaded.ok, loaded.output
 
 
 def test_the_hook_compiles_with_a_table_as_the_patch_has_it(tree, cuda_toolchain, tmp_path):

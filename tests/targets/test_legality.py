@@ -1,5 +1,7 @@
 """Our verdict on a config, against the compiler's."""
 
+import random
+import re
 from pathlib import Path
 
 import pytest
@@ -7,13 +9,19 @@ import stored
 from stored import H100, PROMPT, TOKEN
 
 from tuner.build.candidates import Builder
+from tuner.core.ops.attention import Attention
 from tuner.core.ops.matmul.problem import Matmul
 from tuner.core.target import Target
-from tuner.support import paths
+from tuner.llamacpp.source import hooks
+from tuner.support import paths, process
 from tuner.support.errors import TunerError
+from tuner.targets.backends import libraries
+from tuner.targets.backends.compiler import host_compiler
 from tuner.targets.backends.registry import BACKENDS
+from tuner.targets.solvers import vulkan_attention
 from tuner.targets.solvers.mmq import MMQ
 from tuner.targets.solvers.mmvq import CALLS_PER_BLOCK, MMVQ, STAGED
+from tuner.targets.solvers.solver import KERNELS
 from tuner.targets.spaces import space
 
 INSTINCT = Target("hip", "gfx942", 304)
@@ -88,10 +96,22 @@ def test_the_facts_for_an_import_are_the_trees_and_the_search_spaces(tree):
             assert found.backend in ("cpu", "vulkan") or BACKENDS[found.backend].warp_size(name) == arch.warp_size
 
 
+@pytest.mark.parametrize("solver", [vulkan_attention.SCALAR, vulkan_attention.COOPMAT])
+def test_vulkans_attention_refuses_just_what_its_header_does(tree, solver):
+    problem, rng = Attention("f16", "f16", 128, 32, 8), random.Random(0)
+    drawn = ({name: rng.choice(values) for name, values in solver.domain.items()} for _ in range(80))
+    kernels = {solver.kernel(problem, solver.config(values)) for values in drawn}
+    Path("unit.cpp").write_text(libraries.unit(tree, 32, kernels))
+    includes = (f"-I{folder}" for folder in (KERNELS, *hooks.header_folders()))
+    output = process.run([host_compiler().program, "-std=c++17", "-fsyntax-only", *includes, "unit.cpp"]).output
+    refused = {kernel.symbol for kernel in kernels if solver.fault(dict(kernel.config), problem, 32, tree)}
+    assert 0 < len(refused) < len(kernels) and set(re.findall(r"<(tuner_\w+)_config>", output)) == refused
+
+
 def test_a_new_static_assert_needs_a_rule():
     sources = [*(paths.NATIVE / "kernels").iterdir(), *(paths.PATCHES / "templates").iterdir()]
     counts = {path.name: count for path in sources if (count := path.read_text("utf-8").count("static_assert("))}
-    attention = {"tuner-attend.cuh": 2, "tuner-flash.cuh": 1}
+    attention = {"tuner-attend.cuh": 2, "tuner-flash.cuh": 1, "tuner-attention-tiles.h": 3}
     assert counts == attention | {
         "tuner-gpu.cuh": 1,
         "tuner-matmul-tiles.h": 7,

@@ -122,7 +122,11 @@ def test_a_choice_that_cannot_be_made_says_why(machine, arch, backend, said):
 def test_a_target_leads_to_its_card(machine, target, card):
     machine(card, RDNA4 | {"deviceUUID": 32 * "e"})
     assert [VULKAN.may_be(Target.parse(target), device) for device in VULKAN.devices()] == [True, False]
-    assert VULKAN.facts(Target.parse(target)) == {"matrices_version": int(target.rpartition("_cm")[2][0])}
+    version = int(target.rpartition("_cm")[2][0])
+    assert VULKAN.facts(Target.parse(target)) == {
+        "matrices_version": version,
+        "matrix_attention": card in (RDNA3, GEFORCE),
+    }
 
 
 def test_the_devices_limits_cut_the_space_down(machine):

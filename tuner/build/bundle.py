@@ -66,10 +66,10 @@ def write(base: Base, archs: Sequence[str], path: Path) -> None:
                 tar.add(folder, name)
 
 
-def unpack(path: Path, arch: str) -> Base:
+def unpack(path: Path, *archs: str) -> Base:
     try:
         with tarfile.open(path) as tar:
-            _check(_manifest(tar), Manifest.here([arch]), path)
+            _check(_manifest(tar), Manifest.here(archs), path)
             home = paths.cache("bundles") / paths.file_sha256(path)[:16]
             with FileLock(f"{home}.lock"), scratch_folder(home.parent) as scratch:
                 if not home.exists():
@@ -84,10 +84,12 @@ def unpack(path: Path, arch: str) -> Base:
 
 
 def _check(bundle: Manifest, here: Manifest, path: Path) -> None:
-    if bundle.system != here.system or here.archs[0] not in bundle.archs:
+    if bundle.system != here.system or not set(here.archs) <= set(bundle.archs):
+        wanted, *others = here.archs
+        remedy = "Leave it out for these cards" if others else f"Make it again with `tuner prepare --arch {wanted}`"
         raise InputError(
-            f"{path} is for {', '.join(bundle.archs)} on {bundle.system}, not {here.archs[0]} on {here.system}. "
-            f"Make it again with `tuner prepare --arch {here.archs[0]}`."
+            f"{path} is for {', '.join(bundle.archs)} on {bundle.system}, not {', '.join(here.archs)} on {here.system}. "
+            f"{remedy}."
         )
     if bundle.hooks != here.hooks:
         raise InputError(f"{path} comes from a tuner with other hooks. Make it again with this version.")

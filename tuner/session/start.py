@@ -79,8 +79,8 @@ def build(
     cmake_options.check(options.cmake)
     if options.bundle and (options.llama_cpp or options.cmake or options.tools is not None):
         raise InputError("A bundle is already built: give --llama-cpp, --cmake and --tool to `tuner prepare` instead.")
-    source = bundle.unpack(options.bundle, device.arch) if options.bundle else default.tree(options.llama_cpp)
     archs = sorted({device.arch, *(other.arch for other in options.split)})
+    source = bundle.unpack(options.bundle, *archs) if options.bundle else default.tree(options.llama_cpp)
     toolchain = backend.toolchain(archs)
     cmake_options.check_against(options.cmake, toolchain.options, archs, device_here=True)
     harness.python_headers()
