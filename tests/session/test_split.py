@@ -81,6 +81,7 @@ def test_an_integrated_gpu_gets_no_layers_beside_others(cards):
         ("-dev CUDA0,ROCm0", {}, "two backends"),
         ("-sm none -mg 3", {}, "no -mg 3"),
         ("-ts 1,1", {"device": 0}, "Give one"),
+        ("-sm layer", {"arch": "ampere"}, "not the device present, 5090"),
     ],
 )
 def test_what_cannot_be_followed_is_refused(line, more, words):

@@ -87,9 +87,7 @@ def _check(bundle: Manifest, here: Manifest, path: Path) -> None:
     if bundle.system != here.system or not set(here.archs) <= set(bundle.archs):
         wanted, *others = here.archs
         remedy = "Leave it out for these cards" if others else f"Make it again with `tuner prepare --arch {wanted}`"
-        raise InputError(
-            f"{path} is for {', '.join(bundle.archs)} on {bundle.system}, not {', '.join(here.archs)} on {here.system}. "
-            f"{remedy}."
-        )
+        theirs, ours = (f"{', '.join(one.archs)} on {one.system}" for one in (bundle, here))
+        raise InputError(f"{path} is for {theirs}, not {ours}. {remedy}.")
     if bundle.hooks != here.hooks:
         raise InputError(f"{path} comes from a tuner with other hooks. Make it again with this version.")

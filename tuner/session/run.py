@@ -56,16 +56,15 @@ def _run(
             session.warnings.append(f"The draft model was not tuned. {error}")
 
         budget = Budget.of(options.budget_seconds, began + session.compile_seconds, session)
-        experts = bool(model.workload.cpu_batches) and not earlier
-        share = (1 - _DRAFT_SHARE_OF_BUDGET * bool(drafting)) * (1 - _CPU_SHARE_OF_BUDGET * experts)
-        model, times = budget.shared_out(model, share)
+        experts, share = bool(model.workload.cpu_batches and not earlier), 1 - _DRAFT_SHARE_OF_BUDGET * bool(draft)
+        model, times = budget.shared_out(model, share * (1 - _CPU_SHARE_OF_BUDGET * experts))
         models = {_MAIN: deciding.to_deliver(session, model, options)}
         report.opened(session)
         if options.find_mode != FindMode.FAST:
             report.tested(tests := self_test.run(session, model.workload.jobs))
             session = self_test.without_the_failed(session, model.workload.jobs, tests)
         decision = deciding.decided(session, model.workload, options, times, {})
-        if experts and (own := host.tuned(session, model, options, budget, 1 - _DRAFT_SHARE_OF_BUDGET * bool(draft))):
+        if experts and (own := host.tuned(session, model, options, budget, share)):
             earlier = [own]
         if drafting:
             try:

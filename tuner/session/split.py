@@ -24,7 +24,11 @@ def by_card(options: Options) -> list[Options]:
     kinds = {(one.name, one.driver, one.arch, one.compute_units): one for one in reversed(used)}
     budget = options.budget_seconds and options.budget_seconds / len(kinds)
     whole = dataclasses.replace(options, budget_seconds=budget, split=used if len(used) > 1 else (), shares=shares)
-    return [dataclasses.replace(whole, backend=device.backend, device=device.index) for device in kinds.values()]
+    runs = [dataclasses.replace(whole, backend=device.backend, device=device.index) for device in kinds.values()]
+    # A card that cannot be tuned is refused before the first is.
+    for run in runs:
+        run.chosen()
+    return runs
 
 
 def _usual(options: Options) -> dict[str, Device]:
