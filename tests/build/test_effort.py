@@ -4,13 +4,13 @@ import pytest
 
 from tuner.build.effort import Effort
 
-HOST = [f"Building CXX object src/CMakeFiles/llama.dir/file{n}.cpp.o" for n in range(16)]
+HOST = [f"Building CXX object src/CMakeFiles/llama.dir/file{n}.cpp.o" for n in range(25)]
 ATTENTION = "Building CUDA object ggml-cuda.dir/template-instances/fattn-mma-f16-instance-ncols1_8-ncols2_1.cu.o"
 
 
 def test_one_attention_instance_counts_for_many_host_files():
     steps = [*HOST, ATTENTION]
-    effort = Effort(f"[{n}/17] {step}" for n, step in enumerate(reversed(steps), 1))
-    done = [effort.after(f"[{n}/17] {step}\r\n") for n, step in enumerate(steps, 1)]
+    effort = Effort(f"[{n}/26] {step}" for n, step in enumerate(reversed(steps), 1))
+    done = [effort.after(f"[{n}/26] {step}\r\n") for n, step in enumerate(steps, 1)]
     assert done[-2:] == [pytest.approx(0.5), 1]
-    assert (effort.after("warning: unused"), effort.after(f"[18/18] {ATTENTION}")) == (None, None)
+    assert (effort.after("warning: unused"), effort.after(f"[27/27] {ATTENTION}")) == (None, None)

@@ -6,16 +6,18 @@ from collections.abc import Iterable
 _STEP = re.compile(r"\[\d+/\d+\] (.*)")
 # Seconds on one server core, rounded from a CUDA build. Only their proportions count, and the first that fits.
 _COSTS = {
-    r"^Building .*tuner-part-.*ncols2_1\.": 45,
-    r"^Building .*tuner-part-": 11,
-    r"^Building .*fattn-tile-instance-dkq(256|320|512|576)": 200,
-    r"^Building .*fattn-(tile|mma-f16)-instance": 80,
-    r"^Building .*(mmq-instance|\bmmv[qf]\.cu)": 70,
-    r"^Building .*(\b(binbcast|argsort|ssm-scan|unary|sum|mmq|mmq-few|top-k)\.cu|httplib\.cpp)": 35,
-    r"^Building .*(mmf|fattn-vec)-instance": 16,
-    r"^Building .*\.cu\b": 8,
-    r"^Building ": 5,
-    r"": 0.2,
+    r"^Building .*tuner-part-.*ncols2_1\.": 30,
+    r"^Building .*(tuner-part-|mmf-instance|fattn-vec-instance|ncols2_(16|32)\.)": 10,
+    r"^Building .*ncols2_1\.": 100,
+    r"^Building .*(mmq-instance|\b(mmv[qf]|argsort|binbcast|fattn)\.cu)": 43,
+    r"^Building .*(fattn-mma-f16-instance|\b(arg|httplib)\.cpp)": 35,
+    r"^Building .*fattn-tile-instance": 23,
+    r"^Building .*\b(ggml-cuda|mmq|mmq-few|ssm-scan|mean|sum|cumsum|top-k|lightning-indexer|getrows)\.cu": 16,
+    r"^Building .*ggml/src/.*\.c(pp)?\.o": 3,
+    r"^Building .* src/": 4,
+    r"^Building .* tools/": 7,
+    r"^Building ": 5.5,
+    r"": 0.1,
 }
 
 

@@ -35,7 +35,7 @@ def folder(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def machine(folder, base):
+def machine(folder, double):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("RADEON_CARD", cards.playing("gfx1201")["RADEON_CARD"])
         patch.setenv("PYTHONPATH", str(rocm.FOLDER.parents[1]), prepend=os.pathsep)
