@@ -55,7 +55,7 @@ def of(
     earlier_trials: Mapping[str, int],
     binaries: Path,
     libraries: Sequence[Path],
-    beside: Sequence[Result],
+    beside: Sequence[Result] = (),
 ) -> Result:
     """The programs must be in `binaries` by now. They start only with `libraries` on the search path."""
     run, workload = passed.run, passed.run.workload
