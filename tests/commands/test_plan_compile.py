@@ -22,9 +22,11 @@ def test_each_kernel_has_its_resources_and_nothing_has_a_time(cli, request, caps
     result = cli.json("plan", "--arch", arch, "--model", "synth:llama2-7b-q4_0", "--batch", 1, "--compile")
     kernels = result["kernels"]
     assert {kernel["problem"] for kernel in kernels} == {problem["key"] for problem in result["problems"]}
-    assert len(kernels) == 8 * sum(len(problem["solvers"]) for problem in result["problems"])
+    assert len(kernels) == sum(min(size, 8) for problem in result["problems"] for size in problem["solvers"].values())
     assert kernels[0]["config"] in space.installed()[arch].solvers["mmvq"].first
-    for kernel in kernels:
+    # It only chooses among upstream's kernels.
+    assert {kernel["solver"] for kernel in kernels if kernel["registers"] is None} == {"attention_family"}
+    for kernel in (kernel for kernel in kernels if kernel["solver"] != "attention_family"):
         assert kernel["registers"] > 0
         assert 1 <= kernel["waves_per_simd"] <= 16
         assert bool(kernel["pruned"]) == (kernel["scratch_bytes"] > 0 or kernel["resident_blocks"] == 0)
