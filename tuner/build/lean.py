@@ -84,11 +84,13 @@ def build(recipe: Recipe, backend: Backend, wanted: Sequence[Needs]) -> Iterator
     files, home = hooks.hooked_files(recipe.tree, [backend.name]), base.home_of(recipe, backend)
     with output.scratch_folder(home) as scratch:
         with FileLock(home / "lock"):
-            planned = base.configured(recipe, files, home).planned()
-            due = [step[1] for line in planned if (step := _INSTANCE_STEP.search(line))]
+            whole = base.configured(recipe, files, home)
+            due = [step[1] for line in whole.planned() if (step := _INSTANCE_STEP.search(line))]
             changed = instances.without_the_unneeded(recipe.tree, due, wanted)
             few = dataclasses.replace(recipe, tools=[name for name in recipe.tools if name in backend.extra_tools])
-            if not (changed and _builds(few, files | changed, home)):
+            if not changed:
+                whole.build_in_view()
+            elif not _builds(few, files | changed, home):
                 base.compile_tree(recipe, files, home)
                 changed = {}
             found = base.described(recipe, backend, home)
