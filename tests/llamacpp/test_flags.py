@@ -93,3 +93,12 @@ def given(*arguments):
 )
 def test_a_repeatable_option_may_hold_several_values(arguments, expected):
     assert given(*arguments) == expected
+
+
+@pytest.mark.parametrize(("given", "printed", "kept"), [((), "20,13", (20, 13)), ((1.5, 0.5), "1,0", (1.5, 0.5))])
+def test_fitting_shares_the_layers_out_unless_the_user_has(monkeypatch, tmp_path, given, printed, kept):
+    monkeypatch.setattr(placement.shutil, "which", lambda name, path: name)
+    answer = placement.process.Finished(True, f"-c 4096 -ngl 33 -ts {printed}\n")
+    monkeypatch.setattr(placement.process, "run", lambda command, env: answer)
+    split = placement.parse([]).split_over(["CUDA0", "CUDA1"], given)
+    assert placement.fitted(split, tmp_path / "a.gguf", tmp_path, {}, lambda: None).shares == kept

@@ -220,7 +220,9 @@ def fitted(
             "llama.cpp could not fit these flags to the free memory; like llama-server, trying them as they are."
         )
         return placement
-    overrides, shares = _overrides(found[4]) if found[4] else (), shares_in(found[3]) if found[3] else placement.shares
+    overrides = _overrides(found[4]) if found[4] else ()
+    # Fitting leaves the user's own shares alone, but prints them cut to whole numbers.
+    shares = placement.shares or (shares_in(found[3]) if found[3] else ())
     return dataclasses.replace(
         placement, context=int(found[1]), gpu_layers=int(found[2]), overrides=overrides, shares=shares
     )
