@@ -9,8 +9,10 @@ import sessions
 
 from profiler.resources import Resources
 from tuner import database
+from tuner.accept import replay
 from tuner.build.candidates import Compiled
-from tuner.core.records import Outcome
+from tuner.core.config import STOCK
+from tuner.core.records import Entry, Outcome
 from tuner.measure.worker import supervisor
 from tuner.measure.worker.bench import Bench
 from tuner.session import start
@@ -87,6 +89,14 @@ def test_the_third_reset_stops_the_run_and_a_kernels_own_fault_is_none(session, 
     assert outcomes == [Outcome.QUARANTINED, Outcome.FAILED, Outcome.QUARANTINED]
     with pytest.raises(MachineFault, match="3 times"):
         outcome(session, problem, "hang")
+
+
+def test_replays_side_by_side_blame_only_the_kernels_at_fault(session, problem):
+    endings = "none", "page_fault", "hang", "none"
+    stock = Entry(STOCK, (), 1)
+    tuned = (Entry("resetting", kernel(problem, ending).config, 1) for ending in endings)
+    verdicts = replay.side_by_side(session.runner, [session.store.new_record(problem, own, stock) for own in tuned])
+    assert [verdict.outcome for verdict in verdicts] == [Outcome.OK, Outcome.FAILED, Outcome.QUARANTINED, Outcome.OK]
 
 
 def test_a_device_that_stays_away_ends_the_wait(session, problem, away, monkeypatch):

@@ -4,22 +4,17 @@ import dataclasses
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 
-from tuner.accept import gain, size_range
+from tuner.accept import gain, replay, size_range
 from tuner.accept.finalists import Finalist
 from tuner.core.config import STOCK
 from tuner.core.problem import Problem
 from tuner.core.records import Entry, Measurement, Outcome, Record, Trial
-from tuner.database.rows import from_row, to_row
 from tuner.database.target_store import TargetStore
-from tuner.measure.runner import Runner
 from tuner.measure.trials import TrialRunner
-from tuner.measure.worker.bench import Bench
-from tuner.measure.worker.supervisor import timeout_for
 from tuner.measure.workload import Job
 from tuner.support import progress
 
 TRIES = 3
-_REPLAY_SECONDS = 2.0
 
 
 def decide(
@@ -59,8 +54,7 @@ def decide(
                         waiting[problem] = []
                     stock = Entry(STOCK, (), measured.stock_us, evidence=evidence)
                     records[problem] = store.new_record(problem, stock)
-            with runner.worker.starting_ahead(len(faster)):
-                verdicts = [replay(runner, record) for record in faster.values()]
+            verdicts = replay.side_by_side(runner, list(faster.values()))
             for (problem, record), verdict in zip(faster.items(), verdicts, strict=True):
                 if verdict.outcome == Outcome.OK:
                     records[problem], waiting[problem] = record, []
@@ -68,18 +62,6 @@ def decide(
                     trials.overturn(turn[problem].trial, verdict)
                 update(sum(not finalists for finalists in waiting.values()) / len(waiting))
     return list(records.values())
-
-
-def replay(runner: Runner, record: Record) -> Measurement:
-    """Reads the record back from its stored form, and runs only that in a new process.
-
-    In a long-lived worker, a kernel that leaves work undone can inherit it from the one before.
-    """
-    [kernel] = runner.builder.contents([from_row(*to_row(record))]).values()
-    runner.worker.stop()
-    timeout = timeout_for(_REPLAY_SECONDS + record.stock.time_us / 1e6)
-    with runner.worker as fresh:
-        return runner.guarded(lambda: fresh.call(timeout, Bench.verify_alone, record.problem.tuned_at, kernel))
 
 
 def stock_record(store: TargetStore, job: Job) -> Record:

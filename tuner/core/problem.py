@@ -54,6 +54,8 @@ class Problem(ABC):
     """The fields that a CSV export shows beside the key."""
     least_calls: ClassVar[int] = 1
     """In a step. With fewer it is not worth a search."""
+    rung_step: ClassVar[int] = 2
+    """Between the main batch sizes it is searched at the powers of this. Its ranges reach the others."""
     essential: ClassVar[bool] = True
     """Whether a run stops if stock fails on its rig. Otherwise the problem is left to stock."""
 

@@ -37,6 +37,11 @@ class Batches:
         return sorted({*self.main, *(rung for rung in rungs if not self.listed and rung < self.main[-1])})
 
 
-def floor(batch: int, tuned: Sequence[int]) -> int:
+def is_rung(batch: int, step: int = 2) -> bool:
+    """Whether it is a power of `step`, which is one of two."""
+    return batch.bit_count() == 1 and (batch.bit_length() - 1) % (step.bit_length() - 1) == 0
+
+
+def floor(batch: int, tuned: Sequence[int], step: int = 2) -> int:
     """Where a record's range stops. Not at a size that only this line implies: the next run's might leave a gap."""
-    return max((size for size in tuned if size < batch and size.bit_count() == 1), default=1)
+    return max((size for size in tuned if size < batch and is_rung(size, step)), default=1)

@@ -1,7 +1,7 @@
 """The problems that a model really dispatches, and how much of its time they take."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -98,7 +98,7 @@ def measure(runner: Runner, space: Space, model: Model, served: ServedModel, bat
     reasons: dict[str, str] = {}
     timed: list[tuple[Dispatch, Baseline]] = []
     tuned_as: dict[Problem, tuple[Problem, Baseline]] = {}
-    for dispatch in _tunable(dispatches, space, tree):
+    for dispatch in on_their_rungs(list(_tunable(dispatches, space, tree)), sizes, minor):
         problem, result = dispatch.problem, _baseline(runner, space, dispatch)
         if isinstance(result, str):
             reasons = dict.fromkeys(_tensors([dispatch]), result) | reasons
@@ -112,10 +112,11 @@ def measure(runner: Runner, space: Space, model: Model, served: ServedModel, bat
         seconds = [d.calls.total() * max((b.verdict.time_us or 0) - b.neighbour_us, 0) / 1e6 for d, b in here]
         # A problem can take longer alone than in the model, where kernels overlap; still, shares cannot pass the whole.
         whole = max(step_seconds, sum(seconds))
-        rest = MINOR_WEIGHT if batch in minor else 1, floor(batch, sizes)
+        weight = MINOR_WEIGHT if batch in minor else 1
         for (dispatch, _), own in zip(here, seconds, strict=True):
             problem, baseline = tuned_as[dispatch.problem]
-            jobs.append(Job(problem, dispatch.calls.total(), baseline, own / whole, *rest))
+            lowest = floor(batch, sizes, problem.rung_step)
+            jobs.append(Job(problem, dispatch.calls.total(), baseline, own / whole, weight, lowest))
 
     tuned = _tensors(dispatch for dispatch, _ in timed)
     skipped = [
@@ -141,6 +142,19 @@ def _tunable(dispatches: Sequence[Dispatch], space: Space, tree: Tree) -> Iterat
             {one.problem: one.calls.elements() for one in own}, lambda p: bool(space.solvers_for(p, tree))
         )
         yield from (Dispatch(target, problem, STOCK, 0, Counter(tensors)) for problem, tensors in calls.items())
+
+
+def on_their_rungs(dispatches: Sequence[Dispatch], sizes: Sequence[int], minor: Collection[int]) -> list[Dispatch]:
+    """Without those that a record for a larger batch is to reach."""
+    kept: list[Dispatch] = []
+    above: dict[tuple[str, str], int] = {}
+    for one in sorted(dispatches, key=lambda one: -one.problem.batch):
+        problem, series = one.problem, (one.target, one.problem.series)
+        reached = series in above and floor(above[series], sizes, problem.rung_step) < problem.batch
+        if not (problem.batch in minor and reached):
+            kept.append(one)
+            above[series] = problem.batch
+    return kept[::-1]
 
 
 def _deepest(runner: Runner, problem: Problem, context: int) -> tuple[Problem, Baseline] | None:

@@ -84,8 +84,8 @@ class Budget:
 
 def in_time_for(survey: Surveyed, end: float) -> Callable[[int], bool]:
     """The first problem, which has the largest share, is confirmed however late it is."""
-    asked, replay = itertools.count(), survey.start_seconds + survey.opening_seconds
-    return lambda due: not next(asked) or time.monotonic() + (due + 1) * replay < end
+    asked = itertools.count()
+    return lambda due: not next(asked) or time.monotonic() + (due + 1) * survey.replay_seconds < end
 
 
 def _without(survey: Surveyed, batch: int) -> Surveyed:

@@ -1,8 +1,9 @@
 """How long the final checks will take, from what measuring a workload has taken."""
 
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
+from tuner.accept import replay
 from tuner.core.problem import Problem
 from tuner.measure.workload import Workload
 
@@ -20,6 +21,7 @@ class Surveyed:
     workload: Workload
     seconds: float
     start_seconds: float
+    replays_at_once: int = field(default_factory=replay.most_at_once)
 
     @property
     def problems(self) -> list[Problem]:
@@ -30,15 +32,20 @@ class Surveyed:
         """What it takes to set one problem up. Loading the model counts as two."""
         return self.seconds / (len(self.workload.jobs) + 2)
 
+    @property
+    def replay_seconds(self) -> float:
+        """For each of many. The driver starts their processes partly in turn."""
+        return (self.start_seconds + self.opening_seconds) / max(self.replays_at_once / 2, 1)
+
 
 def confirm_seconds(surveys: Collection[Surveyed]) -> list[float]:
     """For each model, without the problems of those before it."""
     seconds, decided = [], set[Problem]()
     for survey in surveys:
         jobs = [job for job in survey.workload.jobs if job.problem not in decided]
-        openings = sum(2 + len(job.problem.probes(job.floor)) for job in jobs)
+        openings = sum(1 + len(job.problem.probes(job.floor)) for job in jobs)
         timing = _PASSES_PER_PROBLEM * sum(job.baseline.pass_seconds for job in jobs)
-        seconds.append(len(jobs) * survey.start_seconds + openings * survey.opening_seconds + timing)
+        seconds.append(len(jobs) * survey.replay_seconds + openings * survey.opening_seconds + timing)
         decided.update(survey.problems)
     return seconds
 

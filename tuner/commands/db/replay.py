@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Iterator, Sequence
 
 from tuner import database
-from tuner.accept import alone
+from tuner.accept.replay import alone
 from tuner.build.candidates import Compiled, Refused, require_a_working_compiler
 from tuner.core.records import Measurement, Outcome, Record, Replay, Trial
 from tuner.core.target import Target
@@ -56,7 +56,7 @@ def _verdict(session: Session, record: Record, built: Compiled | Refused) -> Mea
         return Measurement(Outcome.QUARANTINED, "its weights do not fit the device")
     for size in dict.fromkeys([problem.sizes[-1], problem.sizes[0]]):
         try:
-            verdict = alone.replay(session.runner, dataclasses.replace(record, problem=problem.at(size)))
+            verdict = alone(session.runner, dataclasses.replace(record, problem=problem.at(size)))
         except MemoryError as error:
             return Measurement(Outcome.QUARANTINED, f"the device has no memory for it: {error}")
         if verdict.outcome != Outcome.OK:

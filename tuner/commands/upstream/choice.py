@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from functools import partial
 
 from profiler.comparison import speed_up
-from tuner.accept import alone, gain
+from tuner.accept import gain, replay
 from tuner.core.config import STOCK, Config
 from tuner.core.problem import Problem
 from tuner.core.records import Entry as RecordEntry
@@ -129,7 +129,7 @@ class Contest:
         record = Record(
             session.store.target, best, (own, RecordEntry(STOCK, (), measured.stock_us)), session.store.provenance
         )
-        if (verdict := alone.replay(session.runner, record)).outcome != Outcome.OK:
+        if (verdict := replay.alone(session.runner, record)).outcome != Outcome.OK:
             session.trials.overturn(self._trials(best)[kernel.config], verdict)
             return refused(best, f"alone in a new process, {verdict.detail}")
         return Choice(self.entry, kernel, ratios)

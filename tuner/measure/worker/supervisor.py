@@ -10,8 +10,7 @@ import sys
 import tempfile
 import threading
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any, Concatenate, ParamSpec, Self, TypeVar
@@ -89,8 +88,6 @@ class Worker:
     def __init__(self, setup: Setup) -> None:
         self.setup = setup
         self._child: _Child | None = None
-        self._next: _Child | None = None
-        self._starts_ahead = 0
 
     def __enter__(self) -> Self:
         return self
@@ -114,19 +111,8 @@ class Worker:
             result: R = self._child.receive(timeout + self.setup.timer.loading_seconds)
         except (Died, DeviceLost):
             Worker._resetting_until = time.monotonic() + RESET_SECONDS
-            self._drop_next()
             raise
         return result
-
-    @contextmanager
-    def starting_ahead(self, starts: int) -> Iterator[None]:
-        """For that many fresh processes in a row, none of which takes a time: each starts while the last one works."""
-        self._starts_ahead = starts - 1
-        try:
-            yield
-        finally:
-            self._starts_ahead = 0
-            self._drop_next()
 
     def finish(self) -> None:
         """Lets the process end by itself, so that whatever it runs under can write its summary."""
@@ -137,20 +123,12 @@ class Worker:
         if self._child:
             self._child.kill()
 
-    def _drop_next(self) -> None:
-        if self._next:
-            self._next.kill()
-            self._next = None
-
     def _start(self) -> None:
-        self._child, self._next = self._next or _Child(self.setup), None
-        if self._starts_ahead > 0:
-            self._next, self._starts_ahead = _Child(self.setup), self._starts_ahead - 1
+        self._child = _Child(self.setup)
         try:
             self._child.receive(SET_UP_SECONDS)
         except TunerError as error:
             self.stop()
-            self._drop_next()
             raise MachineFault(f"This llama.cpp build cannot use the device; see `tuner doctor`. {error}") from None
 
 

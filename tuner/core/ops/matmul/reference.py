@@ -70,9 +70,11 @@ class Matrix:
     def bytes(self) -> NDArray[np.uint8]:
         return self._blocks.take(self._cells % _POOL_BLOCKS, axis=0).take(self._rows, axis=0)
 
-    def times(self, vector: Floats, experts: Indices) -> Floats:
-        table = vector.reshape(-1, self._values.shape[1]) @ self._values.T
-        return np.asarray(table.take(self._cells).sum(axis=1).take(self._rows[experts]))
+    def times(self, vectors: Floats, pairs: Indices) -> Floats:
+        """A line for each pair of a vector and an expert."""
+        tables = (vectors.reshape(-1, self._values.shape[1]) @ self._values.T).reshape(len(vectors), -1)
+        sums = (table.take(self._cells).sum(axis=1) for table in tables)
+        return np.concatenate([own.take(self._rows[pairs[pairs[:, 0] == i, 1]]) for i, own in enumerate(sums)])
 
 
 @dataclass(frozen=True)
@@ -154,7 +156,7 @@ def case(shape: Shape, matrices: dict[str, Matrix], inputs: Inputs, rng: np.rand
     slack = share * deviation * np.linalg.norm(vectors, axis=1, keepdims=True)[pairs[:, 0]]
 
     def project(matrix: str, prefix: str) -> tuple[Floats, Floats]:
-        sums = np.concatenate([matrices[matrix].times(v, pairs[pairs[:, 0] == i, 1]) for i, v in enumerate(vectors)])
+        sums = matrices[matrix].times(vectors, pairs)
         scale = operands[f"{prefix}scale"][pairs[:, 1]] if f"{prefix}scale" in operands else 1.0
         return sums * scale + biases.get(f"{prefix}bias", 0.0), slack * scale
 

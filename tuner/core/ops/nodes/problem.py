@@ -30,6 +30,8 @@ class Nodes(Problem):
     columns = "op", "type", "batch_min", "batch_max"
     # The first layer and the last have runs of their own.
     least_calls = 2
+    # Each token has blocks of its own, here as in stock, so one config serves many sizes.
+    rung_step = 8
     # Upstream's kernels for these take only some layouts, and a rig has its own.
     essential = False
 
@@ -87,8 +89,7 @@ class Nodes(Problem):
         return dataclasses.replace(self, batch_min=low, batch_max=high)
 
     def probes(self, floor: int) -> list[int]:
-        """Few, since each token has blocks of its own, here as in stock."""
-        wanted = {(self.batch + floor) // 2, floor + 1, *range(_PROBED_SINGLY)}
+        wanted = {self.batch // 2, self.batch // 4, floor + 1, *range(_PROBED_SINGLY)}
         return sorted((size for size in wanted if floor < size < self.batch), reverse=True)
 
     def runs_at(self, batch: int) -> bool:
