@@ -110,6 +110,7 @@ PYBIND11_MODULE(tuner_harness, m) {
         .def("impose_routes", [](model & self, routes::choices imposed) { self.routing.begin(std::move(imposed)); })
         .def("routes", [](const model & self) { return self.routing.taken; })
         .def("room", &model::room)
+        .def("mark", &model::mark)
         .def("rewind", &model::rewind)
         .def("forget", &model::forget)
         .def("decode", &model::decode)

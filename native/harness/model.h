@@ -89,13 +89,40 @@ public:
     // The tokens that each of so many sequences can hold.
     int room(int sequences) const { return llama_n_ctx(context.get()) / (run.kv_unified ? sequences : where.slots); }
 
-    // Keeps each sequence's first tokens. False where a state or a sliding window cannot be taken back, and then nothing has changed.
-    bool rewind(int tokens) {
-        const bool stateful = llama_model_is_recurrent(weights.get()) || llama_model_is_hybrid(weights.get()) || llama_model_n_swa(weights.get()) > 0;
-        return !stateful && llama_memory_seq_rm(llama_get_memory(context.get()), -1, tokens, -1);
+    // Copies what removing tokens would not bring back: each sequence's recurrent state, or its sliding window.
+    void mark([[maybe_unused]] int sequences) {
+#ifdef LLAMA_STATE_SEQ_FLAGS_PARTIAL_ONLY
+        for (llama_seq_id id = 0; stateful() && id < sequences; ++id) {
+            auto & state = marked.emplace_back(llama_state_seq_get_size_ext(context.get(), id, LLAMA_STATE_SEQ_FLAGS_PARTIAL_ONLY));
+            llama_state_seq_get_data_ext(context.get(), state.data(), state.size(), id, LLAMA_STATE_SEQ_FLAGS_PARTIAL_ONLY);
+        }
+#endif
     }
 
-    void forget() { llama_memory_clear(llama_get_memory(context.get()), false); }
+    // To where each sequence had this many tokens, and was marked. False, with nothing changed, in a llama.cpp too old for it.
+    bool rewind(int tokens) {
+        if (stateful() && marked.empty()) {
+            return false;
+        }
+#ifdef LLAMA_STATE_SEQ_FLAGS_PARTIAL_ONLY
+        for (size_t id = 0; id < marked.size(); ++id) {
+            if (!llama_state_seq_set_data_ext(context.get(), marked[id].data(), marked[id].size(), llama_seq_id(id), LLAMA_STATE_SEQ_FLAGS_PARTIAL_ONLY)) {
+                throw std::runtime_error("llama.cpp cannot restore a sequence's state");
+            }
+        }
+#endif
+        for (llama_seq_id id = 0; id < where.slots; ++id) {
+            if (!llama_memory_seq_rm(llama_get_memory(context.get()), id, tokens, -1)) {
+                throw std::runtime_error("llama.cpp cannot take tokens out of its cache");
+            }
+        }
+        return true;
+    }
+
+    void forget() {
+        marked.clear();
+        llama_memory_clear(llama_get_memory(context.get()), false);
+    }
 
     // Appends each token to its sequence, in one batch with logits where `wanted`, and gives the seconds that took.
     double decode(std::vector<llama_token> tokens, std::vector<llama_seq_id> sequences, std::vector<int8_t> wanted) {
@@ -128,7 +155,12 @@ public:
     routes routing;
 
 private:
+    bool stateful() const {
+        return llama_model_is_recurrent(weights.get()) || llama_model_is_hybrid(weights.get()) || llama_model_n_swa(weights.get()) > 0;
+    }
+
     void new_context() {
+        marked.clear();
         // There may be room for only one.
         context.reset();
         context.reset(llama_init_from_model(weights.get(), run));
@@ -152,4 +184,5 @@ private:
     llama_model_ptr                               weights;
     llama_context_params                          run = llama_context_default_params();
     llama_context_ptr                             context;
+    std::vector<std::vector<uint8_t>>             marked;
 };

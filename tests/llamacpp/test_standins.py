@@ -89,6 +89,16 @@ def test_llama_cpp_gives_logits_in_scale_and_spreads_tokens_over_the_experts(shr
         assert max(tokens.values()) < 0.75 * 64
 
 
+@pytest.mark.parametrize("slots", [1, 2])
+def test_a_context_that_is_taken_back_to_its_depth_gives_the_logits_of_one_just_filled(shrunken, worker, slots):
+    served = ServedModel(shrunken[1], Placement(slots=slots, shared_cache=True, context=512, ubatch=32))
+    stepper, reading = Stepper(worker, served, slots, depth=96), Reading(8, slots, True, slots > 1)
+    filled = stepper.logits({}, reading).logits
+    stepper.time_in_turn([{}], 40, 2)
+    assert np.var(stepper.logits({}, reading).logits - filled) < 1e-3
+    assert np.var(replace(stepper, depth=0).logits({}, reading).logits - filled) > 1e-2
+
+
 def test_a_written_stand_in_is_what_its_name_promised_and_can_be_replaced(shrunken):
     name, path = shrunken
     promised, written = resolve.resolve(f"synth:{name}"), resolve.resolve(str(path))

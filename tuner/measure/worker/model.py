@@ -87,6 +87,8 @@ class Model:
         for sequence, first in itertools.product(range(self._sequences), range(0, self._depth, piece)):
             own = tokens[first : first + piece]
             self._native.decode(own, [sequence] * len(own), [0] * (len(own) - 1) + [1])
+        if self._depth:
+            self._native.mark(self._sequences)
 
     def read(self, reading: Reading, routes: Routes | None) -> Output:
         """At the same positions of the same tokens, whatever the batch size."""
