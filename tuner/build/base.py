@@ -178,7 +178,7 @@ class Configured:
             self.build(update)
 
     def build(self, update: Callable[[float], None]) -> None:
-        effort, log = Effort(self.planned()), ""
+        effort, log = Effort(self.planned(), process.usable_cores()), ""
 
         def on_line(line: str) -> None:
             if (done := effort.after(line)) is not None:
