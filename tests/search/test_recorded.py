@@ -2,6 +2,8 @@
 
 import dataclasses
 import sys
+import threading
+from collections import Counter
 from pathlib import Path
 
 import faulty
@@ -93,6 +95,31 @@ def test_a_stale_record_is_searched_again_only_if_it_no_longer_gains(session, lo
     plant(session, load, UNUSUAL, replay=Replay.PASSED, kernel_source="older")
     session.store.add(Trial(load.jobs[0].problem, *UNUSUAL.choice, Measurement(Outcome.OK, "", 10 * cost, 10)))
     assert bool(search(session, load, FindMode.HYBRID).counts[Outcome.OK]) == searched
+
+
+@pytest.mark.parametrize(("cost", "searched"), [(0.97, False), (0.9, True), (None, True)])
+def test_where_stock_had_won_a_solver_is_searched_again_unless_its_best_still_loses(session, load, cost, searched):
+    problem, loser = load.jobs[0].problem, dataclasses.replace(UNUSUAL, evidence={"accepted": False})
+    entries = Entry(STOCK, (), 1.0), *([loser] if cost else [])
+    older = dataclasses.replace(session.store.provenance, kernel_source="older")
+    session.store.put(Record(session.store.target, problem, entries, older))
+    if cost:
+        session.store.add(Trial(problem, *UNUSUAL.choice, Measurement(Outcome.OK, "", 10 * cost, 10)))
+    assert bool(search(session, load, FindMode.HYBRID).counts[Outcome.OK]) == searched
+
+
+def test_what_is_compiled_ahead_is_not_compiled_again(session, load, monkeypatch, tmp_path):
+    builder, units, asked = dataclasses.replace(session.builder), [], threading.Event()
+    real = type(builder)._compile
+    monkeypatch.setitem(vars(builder), "_folder", tmp_path)
+    monkeypatch.setattr(type(builder), "_compile", lambda *both: (units.append(both[1]), asked.wait(), real(*both))[2])
+    first, second, third = (
+        ROWS.kernel(load.jobs[0].problem, stored.entry(ROWS, 1, chunk_rows=n).config) for n in (4, 8, 16)
+    )
+    with builder.ahead([first, second], 0), builder.start([second, third]) as batch:
+        asked.set()
+        assert set(batch.results()) == {second, third}
+    assert Counter(kernel for unit in units for kernel in unit) == Counter([first, second, third])
 
 
 def test_a_record_whose_own_code_is_the_same_needs_no_trial(session, load):

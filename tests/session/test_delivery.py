@@ -12,7 +12,7 @@ import stored
 import trees
 
 from tuner import database
-from tuner.accept import rule
+from tuner.accept import rule, whole_model
 from tuner.accept.decision import Decision
 from tuner.core.config import STOCK
 from tuner.core.records import Entry, Record
@@ -126,6 +126,15 @@ def test_a_build_that_measures_slower_is_bisected_and_the_rest_is_delivered(run)
     assert serving(run) == {good: "right"}
     assert [w.problem for w in run.session.store.database.withdrawals.all()] == [slow]
     assert min(speed["ratio"] for speed in result["end_to_end"].values()) > 1
+
+
+def test_a_record_from_an_earlier_run_is_checked_on_the_built_files_alone(run):
+    wrong, good = problem_of(run, 256), problem_of(run, 1536)
+    earlier = decision_for(run, {wrong: "wrong_in_the_model", good: "right"})
+    earlier.put_into(run.session.store)
+    assert whole_model.Check(run.session.searcher, run.workload, 0.05).of(earlier).withdrawn == []
+    [withdrawn] = deliver(run, earlier)["withdrawn"]
+    assert (serving(run), withdrawn["key"], "logits" in withdrawn["reason"]) == ({good: "right"}, wrong.key, True)
 
 
 @pytest.mark.parametrize("fault", ["slow_once_built_in", "wrong_once_built_in"])

@@ -38,7 +38,10 @@ class Check:
         # From the largest batch down, as a record's range may reach a smaller one.
         for stepper in reversed(self.workload.steppers(self._runner.worker)):
             proposed = [record for record in own if record.tuned and record.problem.batch == stepper.batch]
-            if not proposed or suspect_batch not in (None, stepper.batch):
+            passes_by = (
+                self._as_before(stepper, proposed, kept) if suspect_batch is None else stepper.batch != suspect_batch
+            )
+            if not proposed or passes_by:
                 kept += proposed
                 continue
             reference = self._runner.again_if_lost(partial(Reference, stepper))
@@ -69,6 +72,17 @@ class Check:
     def late(self) -> bool:
         return self.until is not None and time.monotonic() > self.until
 
+    def _as_before(self, stepper: Stepper, proposed: list[Record], kept: list[Record]) -> bool:
+        """Whether all have passed in an earlier run, and are dispatched. The check of the build will do for those."""
+        if not proposed or not all(map(self._stands, proposed)):
+            return False
+        contents = self._runner.builder.contents(proposed + kept)
+        names = {problem: kernel.name for problem, kernel in contents.items()}
+        return self._runner.guarded(partial(together.missed, stepper, contents, names)) is None
+
+    def _stands(self, record: Record) -> bool:
+        return record == self.searcher.trials.store.current_record(record.problem)
+
     def _sifted(
         self, stepper: Stepper, reference: Reference, kept: list[Record], proposed: list[Record], failed_before: bool
     ) -> tuple[list[Record], list[tuple[Record, str]]]:
@@ -79,7 +93,7 @@ class Check:
             return runner.again_if_lost(partial(together.fault, stepper, reference, contents, strict, self.until))
 
         passed, failed = together.bisect(proposed, fault)
-        problems = [record.problem for record in passed]
+        problems = [record.problem for record in passed if failed_before or not self._stands(record)]
         costly = runner.guarded(
             partial(together.costly, stepper, runner.builder.contents(passed + kept), problems, self.until)
         )

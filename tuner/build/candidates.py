@@ -5,9 +5,10 @@ import json
 import math
 import os
 import tempfile
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, wait
-from dataclasses import dataclass
+from contextlib import contextmanager
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Self
@@ -49,7 +50,7 @@ class Batch:
     """Kernels that are being compiled. Leaving it drops the units that are not finished."""
 
     cached: Built
-    units: Sequence[Future[Built]]
+    units: Mapping[Kernel, Future[Built]]
     pool: process.Pool
 
     def __enter__(self) -> Self:
@@ -60,8 +61,8 @@ class Batch:
 
     def results(self, timeout: float | None = None) -> Built:
         """Of the units that are finished in time."""
-        finished = wait(self.units, timeout).done
-        return self.cached | {kernel: result for unit in finished for kernel, result in unit.result().items()}
+        finished = wait(self.units.values(), timeout).done
+        return self.cached | {kernel: unit.result()[kernel] for kernel, unit in self.units.items() if unit in finished}
 
 
 def require_a_working_compiler(built: Built, least: int) -> None:
@@ -77,6 +78,7 @@ class Builder:
     backend: Backend
     compiler: Compiler
     warp_size: int
+    _under_way: dict[Kernel, Future[Built]] = field(default_factory=dict, init=False, compare=False)
 
     @cached_property
     def code(self) -> OwnCode:
@@ -122,14 +124,25 @@ class Builder:
             return batch.results()
 
     def start(self, kernels: Iterable[Kernel], spare_cores: int = 0) -> Batch:
+        running = {kernel: unit for kernel, unit in self._under_way.items() if not unit.done()}
         cached = {kernel: self._cached(kernel) for kernel in kernels}
-        alone = [[kernel] for kernel, found in cached.items() if not found and kernel.solver.own_unit]
-        missing = [kernel for kernel, found in cached.items() if not found and not kernel.solver.own_unit]
+        lacking = [kernel for kernel, found in cached.items() if not found]
+        units = {kernel: running[kernel] for kernel in lacking if kernel in running}
+        alone = [[kernel] for kernel in lacking if kernel not in units and kernel.solver.own_unit]
+        missing = [kernel for kernel in lacking if kernel not in units and not kernel.solver.own_unit]
         cores = max(process.usable_cores() - spare_cores, 1)
         count = min(len(missing), cores * math.ceil(len(missing) / _MAX_PER_UNIT / cores))
         pool = process.Pool(cores)
-        units = [pool.submit(self._compile, unit) for unit in [*alone, *(missing[i::count] for i in range(count))]]
+        for unit in (*alone, *(missing[i::count] for i in range(count))):
+            units |= dict.fromkeys(unit, pool.submit(self._compile, unit))
         return Batch({kernel: found for kernel, found in cached.items() if found}, units, pool)
+
+    @contextmanager
+    def ahead(self, kernels: Iterable[Kernel], spare_cores: int) -> Iterator[None]:
+        """Compiles in the background. A batch that needs one of these waits for it."""
+        with self.start(kernels, spare_cores) as batch:
+            self._under_way.update(batch.units)
+            yield
 
     def _note(self, kernel: Kernel) -> Path:
         return self._folder / f"{paths.digest(kernel.name, kernel.solver.content)}.json"

@@ -70,9 +70,11 @@ class Lean(Base):
             rest = pool.submit(compile_the_rest)
             yield
             with progress.task("Building the rest of llama.cpp") as update:
-                before = shares[-1]
+                before = shown = shares[-1]
                 while wait([rest], timeout=1).not_done:
-                    update((shares[-1] - before) / (1 - before) if before < 1 else 1)
+                    # During a long step, the share is out of date, and would make the time left look longer.
+                    if shares[-1] > shown:
+                        update(((shown := shares[-1]) - before) / (1 - before))
                 rest.result()
         finally:
             pool.call_off()

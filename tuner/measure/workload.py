@@ -1,7 +1,7 @@
 """The problems that a model really dispatches, and how much of its time they take."""
 
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -24,6 +24,9 @@ from tuner.targets.backends.registry import BACKENDS
 from tuner.targets.spaces.space import Space
 
 MINOR_WEIGHT = 0.1
+
+Ahead = Callable[[Sequence[Problem]], object]
+"""Is told the likely problems before stock is timed on them."""
 
 
 @dataclass(frozen=True)
@@ -89,7 +92,9 @@ def _dispatched(runner: Runner, served: ServedModel, batches: Sequence[int]) -> 
     return dispatches, step_seconds
 
 
-def measure(runner: Runner, space: Space, model: Model, served: ServedModel, batches: Batches) -> Workload:
+def measure(
+    runner: Runner, space: Space, model: Model, served: ServedModel, batches: Batches, ahead: Ahead | None = None
+) -> Workload:
     tree, backend = runner.builder.tree, runner.builder.backend
     sizes = batches.covering(backend.rungs)
     minor = tuple(size for size in sizes if size not in batches.main)
@@ -98,7 +103,11 @@ def measure(runner: Runner, space: Space, model: Model, served: ServedModel, bat
     reasons: dict[str, str] = {}
     timed: list[tuple[Dispatch, Baseline]] = []
     tuned_as: dict[Problem, tuple[Problem, Baseline]] = {}
-    for dispatch in on_their_rungs(list(_tunable(dispatches, space, tree)), sizes, minor):
+    wanted = on_their_rungs(list(_tunable(dispatches, space, tree)), sizes, minor)
+    if ahead:
+        own_problems = (one.problem for one in wanted if one.target == runner.worker.setup.target)
+        ahead([problem.within(rooms[problem.batch]) for problem in own_problems])
+    for dispatch in wanted:
         problem, result = dispatch.problem, _baseline(runner, space, dispatch)
         if isinstance(result, str):
             reasons = dict.fromkeys(_tensors([dispatch]), result) | reasons

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from tuner.build.candidates import Builder
 from tuner.core.problem import Problem
-from tuner.core.records import Layer, Outcome, Record, Replay, Trial
+from tuner.core.records import Entry, Layer, Outcome, Record, Replay, Trial
 from tuner.database.target_store import TargetStore
 from tuner.measure.trials import TrialRunner
 from tuner.support import progress
@@ -30,10 +30,21 @@ def holds(store: TargetStore, problem: Problem, min_gain: float) -> bool:
     record = store.record(problem)
     if not record or not record.settled or record.hurried or record.best.workspace_bytes > store.max_workspace_bytes:
         return False
-    replayed = (trial.result for trial in store.trials(problem) if (trial.solver, trial.config) == record.best.choice)
-    return not store.stale(record) or any(
-        result.outcome == Outcome.OK and (result.cost or 1) * (1 + min_gain) <= 1 for result in replayed
-    )
+    return not store.stale(record) or any(gain >= min_gain for gain in _gains(store, problem, record.best))
+
+
+def still_loses(store: TargetStore, problem: Problem, min_gain: float, solver: str) -> bool:
+    """Whether stock has won a whole search, and the solver's best config of then does not gain with these sources."""
+    record = store.record(problem)
+    if not record or record.tuned or not record.settled or record.hurried:
+        return False
+    own = (entry for entry in record.entries if entry.solver == solver)
+    return any(gain < min_gain for entry in own for gain in _gains(store, problem, entry))
+
+
+def _gains(store: TargetStore, problem: Problem, entry: Entry) -> list[float]:
+    own = (trial.result for trial in store.trials(problem) if (trial.solver, trial.config) == entry.choice)
+    return [1 / (result.cost or 1) - 1 for result in own if result.outcome == Outcome.OK]
 
 
 def try_all(trials: TrialRunner, problems: Sequence[Problem]) -> list[Trial]:

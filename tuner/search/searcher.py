@@ -3,11 +3,11 @@
 import itertools
 import math
 from collections import Counter
-from collections.abc import Collection, Generator, Iterable, Iterator, Sequence
-from contextlib import ExitStack, closing
+from collections.abc import Collection, Generator, Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, closing
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import Any
 
 from tuner.build.candidates import Batch, Builder, require_a_working_compiler
 from tuner.core.problem import Problem
@@ -15,7 +15,7 @@ from tuner.core.records import Outcome, Trial
 from tuner.measure.profiles import Profiler
 from tuner.measure.trials import TrialRunner, set_aside_abandoned
 from tuner.measure.workload import Job
-from tuner.search import recorded, variants
+from tuner.search import opening, recorded, variants
 from tuner.search.limits import FindMode, Limits
 from tuner.search.shortlist import Shortlist
 from tuner.search.solver_search import SolverSearch
@@ -26,9 +26,6 @@ from tuner.targets.solvers.solver import Kernel, Solver
 from tuner.targets.spaces.grid import Grid
 from tuner.targets.spaces.space import Space
 
-T = TypeVar("T")
-
-_SHORTLIST = 6
 _KERNELS_PER_CORE = 10
 MIN_ROUNDS = 6
 """A problem's trials come in at least this many rounds, so that most proposals can learn from earlier ones."""
@@ -100,6 +97,17 @@ class Searcher:
         passed = {problem: self._passed(problem, searches) for problem in problems}
         return Findings(made, passed, new, last_fault, unsearched.intersection(short))
 
+    def compiling_ahead(self, problems: Sequence[Problem], mode: FindMode) -> AbstractContextManager[None]:
+        """What `search` and the checks will ask for first, for as long as this lasts."""
+        store, kernels = self.trials.store, []
+        for problem in problems if self._builder.backend.compiles_while_timing else ():
+            if record := store.current_record(problem):
+                kernels += self._builder.table([record]).values()
+            kernels += recorded.unproven(store, self._builder, problem)
+            if mode == FindMode.QUICK and not store.record(problem):
+                kernels += self._likeliest(problem)
+        return self._builder.ahead(kernels, _CORES_FOR_MEASURING)
+
     def variants(self, leaders: Sequence[Trial]) -> list[Trial]:
         return variants.tried(self.trials, self.space, leaders)
 
@@ -120,23 +128,17 @@ class Searcher:
     def _shortlist(self) -> Shortlist:
         return Shortlist(self.trials.store)
 
+    def _likeliest(self, problem: Problem) -> list[Kernel]:
+        grids = {solver: self.legal(solver, problem) for solver in self.space.solvers_for(problem, self._builder.tree)}
+        return opening.likeliest(self._shortlist, self.space, problem, grids)
+
     def _suggested(self, searches: Sequence[SolverSearch], limits: Limits) -> Iterator[Trial]:
         """Every problem's first choice, then every second, so that a lack of time costs the least likely."""
         lists = []
         for problem, group in itertools.groupby(searches, lambda search: search.job.problem):
             own = {search.solver: search for search in group}
-            learnt = self._shortlist.of(problem, {s: search.study.grid for s, search in own.items()}, _SHORTLIST)
-            first = (
-                [(solver, c) for c in map(solver.config, search.space.first) if search.study.grid.code(c) is not None]
-                for solver, search in own.items()
-            )
-            # Where nothing is known, the draws are the same in every run.
-            drawn = (
-                [(solver, config) for config in search.study.grid.sample(_SHORTLIST)] for solver, search in own.items()
-            )
-            choices = list(dict.fromkeys([*learnt, *_in_turn(first), *_in_turn(drawn)]))[:_SHORTLIST]
-            lists.append([(own[solver], solver.kernel(problem, config)) for solver, config in choices])
-        due = [(search, kernel) for search, kernel in _in_turn(lists) if search.study.wants(kernel.config)]
+            lists.append([(own[kernel.solver], kernel) for kernel in self._likeliest(problem)])
+        due = [(search, kernel) for search, kernel in opening.in_turn(lists) if search.study.wants(kernel.config)]
         with progress.task("Trying the likeliest configs") as update, self._builder.start(k for _, k in due) as batch:
             built = batch.results(limits.seconds_left)
             require_a_working_compiler(built, least=4)
@@ -155,7 +157,9 @@ class Searcher:
             return len(search.study.grid)
         if limits.mode == FindMode.FULL:
             return search.study.measured + search.usual_quota(jobs)
-        return 0 if recorded.holds(self.trials.store, search.job.problem, limits.min_gain) else search.usual_quota(jobs)
+        known = self.trials.store, search.job.problem, limits.min_gain
+        spared = recorded.holds(*known) or recorded.still_loses(*known, search.solver.name)
+        return 0 if spared else search.usual_quota(jobs)
 
     def _rounds(self, searches: Sequence[SolverSearch], limits: Limits) -> Generator[Trial, None, None]:
         """Where that disturbs no timing, the next round compiles while this one is measured."""
@@ -213,10 +217,6 @@ class Searcher:
 
 def _has_time_to_examine(limits: Limits) -> bool:
     return (left := limits.seconds_left) is None or left > _SECONDS_TO_EXAMINE
-
-
-def _in_turn(lists: Iterable[Sequence[T]]) -> list[T]:
-    return [item for row in itertools.zip_longest(*lists) for item in row if item is not None]
 
 
 def _propose(steering: Steering, searches: Sequence[SolverSearch], pending: Sequence[SolverSearch]) -> list[Kernel]:

@@ -101,7 +101,9 @@ class Session:
         return Searcher(self.trials, self.profiler, self.space, self.device.arch)
 
     @contextmanager
-    def measured(self, request: Request, known: workload.Workload | None = None) -> Iterator[MeasuredModel]:
+    def measured(
+        self, request: Request, known: workload.Workload | None = None, ahead: workload.Ahead | None = None
+    ) -> Iterator[MeasuredModel]:
         """`known` is the workload, if it has been measured before."""
         tree = self.base.sdk
         warnings = self.builder.backend.limits(tree)
@@ -115,13 +117,13 @@ class Session:
                 scratch = stack.enter_context(output.scratch_folder(paths.cache("models")))
                 file = substitute.without_unknown_types(file, tree.type_names, scratch)
             started = time.monotonic()
-            load = known or self._measure(request, file.path)
+            load = known or self._measure(request, file.path, ahead)
             load = dataclasses.replace(load, served=ServedModel(file.path, load.served.placement))
             yield MeasuredModel(request.model, load, warnings, seconds=time.monotonic() - started)
 
-    def _measure(self, request: Request, file: Path) -> workload.Workload:
+    def _measure(self, request: Request, file: Path, ahead: workload.Ahead | None) -> workload.Workload:
         with progress.task("Measuring the workload"):
             backend, worker = self.builder.backend, self.worker
             placed = backend.placed(request.placement, file, self.base.bin, worker.setup.env, worker.stop)
             served = ServedModel(file, request.served_on(backend, placed))
-            return workload.measure(self.runner, self.space, request.model, served, request.batches)
+            return workload.measure(self.runner, self.space, request.model, served, request.batches, ahead)

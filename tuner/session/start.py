@@ -13,6 +13,7 @@ from profiler.tracing.native import Tracer
 from tuner import database
 from tuner.build import base, bundle, harness, lean, tuned
 from tuner.build.candidates import Builder
+from tuner.core.problem import Problem
 from tuner.core.records import Provenance
 from tuner.database.target_store import TargetStore
 from tuner.llamacpp import placement
@@ -144,4 +145,8 @@ def opened(
 
         built = build(options, request, first_part if in_parts else base.build)
         session = stack.enter_context(built.session(stack.enter_context(database.opened(path, options.system))))
-        yield session, stack.enter_context(session.measured(request))
+
+        def ahead(problems: Sequence[Problem]) -> None:
+            stack.enter_context(session.searcher.compiling_ahead(problems, options.find_mode))
+
+        yield session, stack.enter_context(session.measured(request, ahead=ahead))

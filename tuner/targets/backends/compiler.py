@@ -4,6 +4,7 @@ import os
 import shutil
 import sys
 from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -34,6 +35,21 @@ class Compiler:
     ) -> process.Finished:
         options = [*(f"-I{folder}" for folder in includes), "/LD" if self.msvc else "-shared"]
         return self._link(options, sources, output, libraries)
+
+    def shared_library_in_parallel(
+        self, sources: Sequence[Path], output: Path, includes: Sequence[Path]
+    ) -> process.Finished:
+        """Each source's object is left beside it."""
+        objects = [source.with_suffix(".obj" if sys.platform == "win32" else ".o") for source in sources]
+
+        def compiled(source: Path, into: Path) -> process.Finished:
+            destination = [f"/Fo{into}"] if self.msvc else ["-o", str(into)]
+            folders = (f"-I{folder}" for folder in includes)
+            return process.run([self.program, *self.flags, *folders, "-c", source, *destination], self.env)
+
+        with ThreadPoolExecutor(process.usable_cores()) as pool:
+            failed = [result for result in pool.map(compiled, sources, objects) if not result.ok]
+        return failed[0] if failed else self.shared_library(objects, output, [])
 
     def executable(self, sources: Sequence[Path], output: Path) -> process.Finished:
         return self._link([], sources, output, [])

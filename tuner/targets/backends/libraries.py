@@ -12,13 +12,16 @@ from tuner.core.problem import Problem
 from tuner.core.target import Target
 from tuner.llamacpp.source import hooks
 from tuner.llamacpp.source.tree import Tree
-from tuner.support import templates
+from tuner.support import process, templates
 from tuner.support.errors import TunerError
 from tuner.targets.backends.compiler import LIBRARY_SUFFIX, Compiler
 from tuner.targets.backends.interface import Backend, Made, TargetKernels
 from tuner.targets.backends.shared_kernel import SharedKernel
 from tuner.targets.solvers.read import READ_KERNEL
 from tuner.targets.solvers.solver import KERNELS, Kernel
+
+# Each slice of the table parses upstream's headers again.
+_LEAST_PER_SLICE = 3
 
 
 @dataclass(frozen=True)
@@ -135,11 +138,14 @@ class LibraryMaker:
                 path.write_text(text, "utf-8")
         # The table's own file includes the CPU's entries, which are for the host's compiler. In a llama.cpp tree, their
         # hooks include the others.
-        entries = [Path(name).name for name in files if re.search(r"/tuner-entries-(?!cpu)", name)]
+        entries = [name for name in files if re.search(r"/tuner-entries-(?!cpu)", name)]
         table = library.parent / hooks.FOLDER / "tuner-table.cpp"
-        if entries:
-            units.append(table.with_name(f"entries{self.compiler.source_suffix}"))
-            units[-1].write_text("".join(f'#include "{name}"\n' for name in entries))
-        result = self.compiler.shared_library([table, *units], library, upstream_includes(self.tree))
+        kernels = sum(files[name].count("% TUNER_SLICES") for name in entries)
+        slices = min(process.usable_cores(), kernels // _LEAST_PER_SLICE + 1) if entries else 0
+        for at in range(slices):
+            units.append(table.with_name(f"entries{at}{self.compiler.source_suffix}"))
+            includes = "".join(f'#include "{Path(name).name}"\n' for name in entries)
+            units[-1].write_text(f"#define TUNER_SLICES {slices}\n#define TUNER_SLICE {at}\n{includes}")
+        result = self.compiler.shared_library_in_parallel([*units, table], library, upstream_includes(self.tree))
         if not result.ok:
             raise TunerError(f"The table of accepted kernels does not compile:\n{result.complaint()}")

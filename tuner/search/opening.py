@@ -1,0 +1,30 @@
+"""The few configs that a quick run tries on a problem."""
+
+import itertools
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, TypeVar
+
+from tuner.core.problem import Problem
+from tuner.search.shortlist import Shortlist
+from tuner.targets.solvers.solver import Kernel, Solver
+from tuner.targets.spaces.grid import Grid
+from tuner.targets.spaces.space import Space
+
+T = TypeVar("T")
+
+_COUNT = 6
+
+
+def likeliest(shortlist: Shortlist, space: Space, problem: Problem, grids: Mapping[Solver[Any], Grid]) -> list[Kernel]:
+    """What the database suggests, then the space's first configs, then draws that are the same in every run."""
+    first = (
+        [(solver, c) for c in map(solver.config, space.solvers[solver.name].first) if grid.code(c) is not None]
+        for solver, grid in grids.items()
+    )
+    drawn = ([(solver, config) for config in grid.sample(_COUNT)] for solver, grid in grids.items())
+    choices = dict.fromkeys([*shortlist.of(problem, grids, _COUNT), *in_turn(first), *in_turn(drawn)])
+    return [solver.kernel(problem, config) for solver, config in list(choices)[:_COUNT]]
+
+
+def in_turn(lists: Iterable[Sequence[T]]) -> list[T]:
+    return [item for row in itertools.zip_longest(*lists) for item in row if item is not None]
