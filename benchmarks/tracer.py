@@ -66,7 +66,7 @@ def overhead(stock: LlamaBench, file: Path, rounds: int) -> Iterator[Check]:
     costs = [without / within - 1 for without, within in zip(plain, traced, strict=True)]
     rates = f"{statistics.median(plain):.1f} -> {statistics.median(traced):.1f} t/s"
     cost = statistics.median(costs)
-    yield "Overhead on tg128, at most 5%", f"{cost:.1%} ({min(costs):.1%} to {max(costs):.1%}); {rates}", cost <= 0.05
+    yield "Overhead on tg128, under 3%", f"{cost:.1%} ({min(costs):.1%} to {max(costs):.1%}); {rates}", cost < 0.03
     dropped, kept = (sum(trace[name] for trace in traces) for name in ("dropped", "dispatches"))
     warnings = sorted({warning for trace in traces for warning in trace["warnings"]})
     yield "No dispatch dropped", " ".join([f"{dropped} dropped, {kept:,} kept", *warnings]), not (dropped or warnings)

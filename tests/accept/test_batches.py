@@ -56,9 +56,13 @@ def test_a_range_ends_where_stock_overtakes(edge, low):
         return Measurement(Outcome.OK, "", 9 if problem.batch >= edge else 11, 10)
 
     stock = Baseline(Measurement(Outcome.OK))
-    runner = SimpleNamespace(open=lambda _: stock, guarded=lambda work: work(), worker=SimpleNamespace(call=trial))
+    runner = SimpleNamespace(
+        open=lambda _, roughly: stock, guarded=lambda work: work(), worker=SimpleNamespace(call=trial)
+    )
     finalist = Finalist(Trial(Matmul("q4_K", 64, 256).at(32), "rows", (), stock.verdict), None)
     assert size_range.widest(runner, finalist, 16).sizes == range(low, 33)
+    time_for_one_probe = iter([True, False]).__next__
+    assert size_range.widest(runner, finalist, 16, time_for_one_probe).sizes == range(max(low, 31), 33)
 
 
 def test_ranges_are_probed_at_odd_and_at_round_sizes():

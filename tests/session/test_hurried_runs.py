@@ -10,6 +10,7 @@ import sessions
 
 from tuner import database
 from tuner.accept.decision import Decision
+from tuner.accept.logits import Reference
 from tuner.core.ops.matmul.problem import Matmul
 from tuner.measure.worker.bench import Baseline
 from tuner.measure.workload import Job, Workload
@@ -18,6 +19,8 @@ from tuner.session import pace
 from tuner.session.budget import Budget
 from tuner.session.run import run
 from tuner.session.session import MeasuredModel
+from tuner.targets.backends.libraries import LibraryMaker
+from tuner.targets.backends.registry import BACKENDS
 
 SIZES, MINOR = (1, 2, 4, 8, 16, 512), (2, 8, 16)
 
@@ -41,7 +44,7 @@ def test_without_a_budget_nothing_has_a_limit():
     assert (budget.end, set(vars(times).values()), kept) == (None, {None}, model())
 
 
-@pytest.mark.parametrize(("seconds", "left_out"), [(3600, ()), (280, (16,)), (60, MINOR)])
+@pytest.mark.parametrize(("seconds", "left_out"), [(3600, ()), (235, (16,)), (60, MINOR)])
 def test_the_checks_are_given_their_time_and_the_sizes_in_between_go_first(seconds, left_out):
     budget, kept, times = shared_out(seconds)
     assert (
@@ -77,6 +80,21 @@ def test_a_quick_run_accepts_from_a_few_configs_and_a_usual_one_searches_on(slow
     usual = run(sessions.options("cpu", tmp_path))
     assert usual.trials["reused"] >= quick.trials["ok"] and usual.trials["ok"] > quick.trials["ok"]
     assert not any(record.hurried for record in records(tmp_path))
+
+
+@pytest.mark.timed
+def test_a_quick_run_builds_its_table_early_and_compares_the_logits_of_the_built_files(
+    slow_stock, tmp_path, monkeypatch
+):
+    """As on a GPU, where compilers work beside the timings."""
+    monkeypatch.setattr(BACKENDS["cpu"], "compiles_while_timing", True)
+    built, compared = [], []
+    build_in, compare = LibraryMaker.build_in, Reference.compare
+    monkeypatch.setattr(LibraryMaker, "build_in", lambda *all_: (built.append(all_[1]), build_in(*all_)))
+    monkeypatch.setattr(Reference, "compare", lambda *all_: compared.append(all_[2]) or compare(*all_))
+    result = run(sessions.options("cpu", tmp_path, find_mode=FindMode.QUICK, llama_flags=("-t", "1")))
+    assert result.accepted and (len(built), compared, list(result.end_to_end)) == (2, [None], ["tg16"])
+    assert built[0] == built[1] or result.withdrawn
 
 
 @pytest.mark.timed

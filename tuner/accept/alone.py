@@ -15,6 +15,8 @@ from tuner.measure.workload import Job
 from tuner.support import progress
 
 TRIES = 3
+# Timing a finalist takes about as long as replaying it.
+_REPLAYS_PER_PROBLEM = 2
 
 
 def decide(
@@ -22,21 +24,23 @@ def decide(
     jobs: Sequence[Job],
     ranking: Mapping[Problem, Sequence[Finalist]],
     min_gain: float,
-    in_time: Callable[[int], bool] | None = None,
+    in_time: Callable[[int], bool] = lambda due: True,
 ) -> list[Record]:
     """A record for each job: the first finalist that passes, or else stock. Nothing is written yet.
 
     `in_time` is given the number of replays that are due. If it refuses, a job with a finalist left gets no record.
+    Those that count most go first, and ranges are widened only with the time that the rest do not need.
     """
     runner, store = trials.runner, trials.store
     records = {job.problem: stock_record(store, job) for job in jobs}
     floors = {job.problem: job.floor for job in jobs}
-    waiting = {job.problem: list(ranking.get(job.problem, ()))[:TRIES] for job in jobs}
+    in_order = sorted(jobs, key=lambda job: -job.weight * job.share)
+    waiting = {job.problem: list(ranking.get(job.problem, ()))[:TRIES] for job in in_order}
     with progress.task("Confirming the gains") as update:
         while turn := {problem: finalists.pop(0) for problem, finalists in waiting.items() if finalists}:
             faster: dict[Problem, Record] = {}
-            for problem, finalist in turn.items():
-                if in_time and not in_time(len(faster)):
+            for done, (problem, finalist) in enumerate(turn.items(), 1):
+                if not in_time(len(faster)):
                     del records[problem]
                     waiting[problem] = []
                     continue
@@ -44,7 +48,8 @@ def decide(
                 if isinstance(measured, Measurement):
                     trials.overturn(finalist.trial, measured)
                 elif measured.passes(min_gain):
-                    if isinstance(covered := size_range.widest(runner, finalist, floors[problem]), Measurement):
+                    spare = partial(in_time, len(faster) + _REPLAYS_PER_PROBLEM * (len(turn) - done))
+                    if isinstance(covered := size_range.widest(runner, finalist, floors[problem], spare), Measurement):
                         trials.overturn(finalist.trial, covered)
                     else:
                         faster[problem] = _record(store, finalist, covered, measured)

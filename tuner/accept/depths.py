@@ -30,14 +30,14 @@ def measure(
     # There must be room for the steps too.
     most = max(room - max(4 * shallow.batch, room // 64), 0)
     checked, deepest = (min(workload.depth_in(s / sequences, min(n, most)), most) for s, n in (_CHECKED, _DEEPEST))
-    in_time = until is None or time.monotonic() + 2 * _DEEPEST[0] < until
+    in_time = not workload.brief and (until is None or time.monotonic() + 2 * _DEEPEST[0] < until)
     speeds = []
     try:
         stepper = dataclasses.replace(shallow, depth=checked)
         if not (compared := logits.Reference(stepper).compare(stepper, None)).agree:
             return f"at a depth of {checked}, {together.differing(compared)}"
         for depth in sorted({checked, deepest if in_time else 0} - {0}):
-            speed = together.speed(dataclasses.replace(shallow, depth=depth), None, decides, until)
+            speed = together.speed(dataclasses.replace(shallow, depth=depth), None, decides, until, workload.brief)
             if decides and speed.ratio.value < 1:
                 return f"at a depth of {depth}, the model is slower with it: {speed.ratio.value:.3f}x"
             speeds.append((depth, speed))

@@ -1,6 +1,7 @@
 """The acceptance rule, from the search's findings to a decision. docs/acceptance.md states it."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 
 from tuner.accept import alone, finalists, whole_model
 from tuner.accept.decision import Decision, standing
@@ -20,10 +21,12 @@ def apply(
     in_time: Callable[[int], bool] | None = None,
     rounds_until: float | None = None,
     pending: Mapping[Problem, Record] | None = None,
+    meanwhile: Callable[[Sequence[Record]], AbstractContextManager[object]] = nullcontext,
 ) -> Decision:
     """Finalists are timed in the model until `until`, and confirmed while `in_time`. No record is stored.
 
-    No check is ever left out, but the whole model's speed gets further rounds only until `rounds_until`.
+    No check is ever left out, but the whole model's speed gets further rounds only until `rounds_until`. It is
+    checked `meanwhile`, which is given the records as they stand before that.
     """
     trials, store = searcher.trials, searcher.trials.store
     earlier = {job.problem: record for job in workload.jobs if (record := standing(store, job.problem, pending or {}))}
@@ -39,7 +42,8 @@ def apply(
         promising = {problem: finalists.promising(findings.passed[problem], min_gain) for problem in problems}
         ranking |= finalists.rank(searcher, stepper, promising, until, workload.weight(stepper.batch))
     proposed = dict(earlier)
-    decided = {record.problem.tuned_at: record for record in alone.decide(trials, searched, ranking, min_gain, in_time)}
+    confirmed = alone.decide(trials, searched, ranking, min_gain, in_time or (lambda due: True))
+    decided = {record.problem.tuned_at: record for record in confirmed}
     for problem, record in decided.items():
         if record.tuned or not (problem in earlier and earlier[problem].tuned):
             proposed[problem] = alone.with_runners_up(record, findings.passed[problem])
@@ -50,4 +54,5 @@ def apply(
     last += [t for t in main if (t.problem, t.solver, t.config) in serving]
     records = [proposed[job.problem] for job in workload.jobs if job.problem in proposed]
     decision = Decision(records, [], last, [job.problem for job in searched if job.problem not in decided])
-    return whole_model.Check(searcher, workload, min_gain, rounds_until).of(decision)
+    with meanwhile(records):
+        return whole_model.Check(searcher, workload, min_gain, rounds_until).of(decision)

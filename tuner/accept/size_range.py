@@ -1,6 +1,7 @@
 """How far below its own size a config may serve. Prompts end in remainders of any length."""
 
 import dataclasses
+from collections.abc import Callable
 from functools import partial
 
 from tuner.accept.finalists import Finalist
@@ -14,15 +15,18 @@ _ROUNDS = 3
 _MOST_COST = 0.98
 
 
-def widest(runner: Runner, finalist: Finalist, floor: int) -> Problem | Measurement:
+def widest(
+    runner: Runner, finalist: Finalist, floor: int, in_time: Callable[[], bool] = lambda: True
+) -> Problem | Measurement:
     """The range ends at the last size before one where the config is not faster than stock. Between the probes that
-    lie on either side of that edge, it is found by halving.
+    lie on either side of that edge, it is found by halving. Once it is not `in_time`, the range ends where it is,
+    if an empty context reaches that.
 
     Gives the verdict instead if the config is wrong, or fails, at any size that is tried.
     """
     covered = finalist.trial.problem
     waiting, slower = covered.probes(floor), None
-    while waiting:
+    while waiting and (covered.least_depth or in_time()):
         size = waiting.pop(0)
         if isinstance(faster := _faster(runner, finalist, covered.at(size)), Measurement):
             return faster
@@ -40,7 +44,7 @@ def widest(runner: Runner, finalist: Finalist, floor: int) -> Problem | Measurem
 
 def _faster(runner: Runner, finalist: Finalist, problem: Problem) -> bool | Measurement | None:
     """None if stock does not fuse at this size, and so never asks for the problem."""
-    baseline = runner.open(problem)
+    baseline = runner.open(problem, roughly=True)
     if baseline.verdict.outcome != Outcome.OK:
         return None
     timeout = timeout_for(2 * _ROUNDS * baseline.pass_seconds)

@@ -18,7 +18,8 @@ from tuner.measure.worker.table import Contents
 T = TypeVar("T")
 
 _TOKENS, _FEW_TOKENS, _MOST_PROMPTS = 128, 16, 8
-_ROUNDS, _MANY_ROUNDS, _TIMES_AS_MANY = 9, 101, 4
+# Six are the fewest that can show a gain at `_CONFIDENCE`.
+_FEW_ROUNDS, _ROUNDS, _MANY_ROUNDS, _TIMES_AS_MANY = 6, 9, 101, 4
 _CHECK_SECONDS, _DECIDING_SECONDS, _LEAVING_OUT_SECONDS = 2.0, 20.0, 10.0
 _LEAVING_OUT_ROUNDS, _WINS_TO_CLEAR = 12, 2
 _CONFIDENCE = 0.95
@@ -72,18 +73,20 @@ def differing(logits: Logits) -> str:
     return f"the model's logits differ from stock's: NMSE {logits.nmse:.2g}, bound {logits.bound:.2g}"
 
 
-def timed_test(batch: int, step_seconds: float, placement: Placement) -> tuple[str, int]:
+def timed_test(batch: int, step_seconds: float, placement: Placement, brief: bool = False) -> tuple[str, int]:
     """What a reported speed is measured on: its name in llama-bench, and the steps of one round."""
-    tokens = _TOKENS if _TOKENS * step_seconds < _GENERATION_ROUND_SECONDS else _FEW_TOKENS
+    tokens = _TOKENS if _TOKENS * step_seconds < _GENERATION_ROUND_SECONDS and not brief else _FEW_TOKENS
     return f"{test_name(batch, placement)}{tokens if batch == 1 else ''}", _steps(batch, step_seconds, tokens)
 
 
-def speed(stepper: Stepper, contents: Contents, decides: bool = False, until: float | None = None) -> EndToEnd:
+def speed(
+    stepper: Stepper, contents: Contents, decides: bool = False, until: float | None = None, brief: bool = False
+) -> EndToEnd:
     """One that `decides` whether a build is delivered gets more rounds, if the first leave that open."""
-    test, steps = timed_test(stepper.batch, stepper.seconds, stepper.served.placement)
+    test, steps = timed_test(stepper.batch, stepper.seconds, stepper.served.placement, brief)
     if stepper.depth:
         test, steps = stepper.test, _steps(stepper.batch, stepper.seconds, _FEW_TOKENS) // 2 or 1
-    stock, tuned = stepper.time_in_turn([{}, contents], steps, _ROUNDS)
+    stock, tuned = stepper.time_in_turn([{}, contents], steps, _FEW_ROUNDS if brief else _ROUNDS)
     more = stepper.steps_in(_DECIDING_SECONDS / (2 * steps), _TIMES_AS_MANY * _ROUNDS)
     open_question = decides and not speed_up(stock, tuned, _CONFIDENCE).significant
     if open_question and _in_time(2 * more * steps * stepper.seconds, until):

@@ -44,7 +44,8 @@ class Check:
             if not proposed or passes_by:
                 kept += proposed
                 continue
-            reference = self._runner.again_if_lost(partial(Reference, stepper))
+            deferred = self.workload.brief and suspect_batch is None and self._dispatches(stepper, proposed + kept)
+            reference = None if deferred else self._runner.again_if_lost(partial(Reference, stepper))
             for turn in range(1, _CONFIGS_PER_PROBLEM + 1):
                 with progress.task("Checking the whole model"):
                     shallow = [record for record in proposed if not record.problem.least_depth]
@@ -74,9 +75,10 @@ class Check:
 
     def _as_before(self, stepper: Stepper, proposed: list[Record], kept: list[Record]) -> bool:
         """Whether all have passed in an earlier run, and are dispatched. The check of the build will do for those."""
-        if not proposed or not all(map(self._stands, proposed)):
-            return False
-        contents = self._runner.builder.contents(proposed + kept)
+        return bool(proposed) and all(map(self._stands, proposed)) and self._dispatches(stepper, proposed + kept)
+
+    def _dispatches(self, stepper: Stepper, records: list[Record]) -> bool:
+        contents = self._runner.builder.contents(records)
         names = {problem: kernel.name for problem, kernel in contents.items()}
         return self._runner.guarded(partial(together.missed, stepper, contents, names)) is None
 
@@ -84,11 +86,19 @@ class Check:
         return record == self.searcher.trials.store.current_record(record.problem)
 
     def _sifted(
-        self, stepper: Stepper, reference: Reference, kept: list[Record], proposed: list[Record], failed_before: bool
+        self,
+        stepper: Stepper,
+        reference: Reference | None,
+        kept: list[Record],
+        proposed: list[Record],
+        failed_before: bool,
     ) -> tuple[list[Record], list[tuple[Record, str]]]:
+        """Without a reference, the logits and the speed of the whole are left to the check of the build."""
         runner = self._runner
 
         def fault(records: list[Record], suspect: bool) -> str | None:
+            if not reference:
+                return None
             contents, strict = runner.builder.contents(records + kept), suspect or failed_before
             return runner.again_if_lost(partial(together.fault, stepper, reference, contents, strict, self.until))
 

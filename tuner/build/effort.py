@@ -46,7 +46,7 @@ class Effort:
         if not (step := _STEP.match(line)) or self._left.pop(step[1].rstrip(), None) is None:
             return None
         finished = self._finished[-1] - sum(self._left.values())
-        return float(np.interp(finished, self._finished, self._times)) / self._times[-1]
+        return float(np.interp(finished, self._finished, self._times) / self._times[-1])
 
 
 def _cost(step: str) -> float:

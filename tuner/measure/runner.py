@@ -40,10 +40,10 @@ class Runner:
         except MemoryError:
             return None
 
-    def open(self, problem: Problem) -> Baseline:
+    def open(self, problem: Problem, roughly: bool = False) -> Baseline:
         """Readies the problem in the worker. A new worker verifies stock again, so that happens after every fault."""
         try:
-            baseline = self.again_if_lost(lambda: self.worker.call(SET_UP_SECONDS, Bench.open, problem))
+            baseline = self.again_if_lost(lambda: self.worker.call(SET_UP_SECONDS, Bench.open, problem, roughly))
         except MemoryError as error:
             raise NoRoom(f"The device has no memory to measure {problem}: {error}.") from None
         except Died as error:

@@ -54,6 +54,8 @@ class Workload:
     """The batch sizes that lie between those of most steps."""
     cpu_batches: tuple[int, ...] = ()
     """On a GPU, the main sizes at which the CPU multiplies experts."""
+    brief: bool = False
+    """For a quick run: the whole model is checked on the built files only, and nothing is measured for the report."""
 
     def weight(self, batch: int) -> float:
         return MINOR_WEIGHT if batch in self.minor else 1

@@ -99,7 +99,7 @@ class Searcher:
 
     def compiling_ahead(self, problems: Sequence[Problem], mode: FindMode) -> AbstractContextManager[None]:
         """What `search` and the checks will ask for first, for as long as this lasts."""
-        store, kernels = self.trials.store, []
+        store, kernels = self.trials.store, list[Kernel]()
         for problem in problems if self._builder.backend.compiles_while_timing else ():
             if record := store.current_record(problem):
                 kernels += self._builder.table([record]).values()

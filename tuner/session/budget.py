@@ -14,11 +14,11 @@ from tuner.session.session import MeasuredModel, Session
 from tuner.support import duration, progress
 
 _MARGIN = 1.15
-# For the report.
-_SPARE_SECONDS = 3.0
+# For starting Python, and for the report.
+_SPARE_SECONDS = 4.0
 _COUNTERS_SECONDS = 30.0
 # Of the time that is left.
-_MOST_FOR_CHECKS, _LEAST_FOR_THE_SEARCH, _MOST_FOR_FINALISTS = 0.7, 0.15, 0.12
+_MOST_FOR_CHECKS, _LEAST_FOR_THE_SEARCH, _MOST_FOR_FINALISTS = 0.7, 0.2, 0.12
 _FINALIST_SECONDS = 20.0
 
 

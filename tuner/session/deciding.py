@@ -3,6 +3,7 @@
 import dataclasses
 from collections.abc import Mapping
 from contextlib import nullcontext
+from functools import partial
 
 from tuner.accept import rule
 from tuner.accept.decision import Decision
@@ -36,7 +37,9 @@ def decided(
         findings = searcher.search(jobs, Limits(trials=1))
     findings = dataclasses.replace(findings, new=findings.new - pending.keys())
     ends = times.finalists, times.in_time, times.rounds
-    decision = rule.apply(searcher, workload, findings, options.min_gain, *ends, pending)
+    early = workload.brief and session.builder.backend.compiles_while_timing
+    meanwhile = partial(delivery.building_ahead, session) if early else nullcontext
+    decision = rule.apply(searcher, workload, findings, options.min_gain, *ends, pending, meanwhile)
     if options.trials or not (options.budget_seconds or options.find_mode == FindMode.QUICK):
         return decision
     records = [r.flagged("hurried") if r.problem.tuned_at in findings.hurried else r for r in decision.records]

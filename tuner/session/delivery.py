@@ -2,9 +2,9 @@
 
 import dataclasses
 import itertools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -19,10 +19,11 @@ from tuner.measure import energy
 from tuner.measure.profiles import Breakdown
 from tuner.measure.served import Stepper
 from tuner.measure.worker.supervisor import Died, Worker
+from tuner.measure.workload import Workload
 from tuner.session import result, starting
 from tuner.session.result import PassedModel
 from tuner.session.session import MeasuredModel, Session
-from tuner.support import output, progress
+from tuner.support import output, paths, progress
 from tuner.support.errors import TunerError
 from tuner.targets.backends.interface import TargetKernels
 from tuner.targets.backends.registry import BACKENDS
@@ -110,7 +111,8 @@ class Delivery:
             for name, model in models.items():
                 # A model's fault is for its check to report.
                 with suppress(TunerError), model.opened() as run:
-                    breakdowns[name] = session.profiler.breakdown(run.workload, decision.records)
+                    if not run.workload.brief:
+                        breakdowns[name] = session.profiler.breakdown(run.workload, decision.records)
             session.profiler.count(decision.finalists if self.counters else ())
         build.result()
         return breakdowns
@@ -135,7 +137,7 @@ class Delivery:
                     compared.append(reference.compare(stepper, None))
                     if not compared[-1].agree:
                         return _Failure(stepper.batch, together.differing(compared[-1]))
-                    speeds.append(self._speed(stepper, changed, stepper.batch not in run.workload.minor))
+                    speeds.append(self._speed(stepper, changed, run.workload))
                 except Died as error:
                     return _Failure(stepper.batch, f"in the model, {error}")
                 if changed and (ratio := speeds[-1].ratio.value) < 1:
@@ -148,11 +150,11 @@ class Delivery:
                 deep += found[1]
         return PassedModel(run, logits.closest(compared), speeds, self.session.runner.bandwidth, deep)
 
-    def _speed(self, stepper: Stepper, decides: bool, with_energy: bool) -> together.EndToEnd:
+    def _speed(self, stepper: Stepper, decides: bool, workload: Workload) -> together.EndToEnd:
         retaker = self.session.runner.retaker
-        speed, _ = retaker.take(lambda: together.speed(stepper, None, decides, self.until))
+        speed, _ = retaker.take(lambda: together.speed(stepper, None, decides, self.until, workload.brief))
         # The sensor is one card's.
-        if not with_energy or stepper.served.placement.devices:
+        if workload.brief or stepper.batch in workload.minor or stepper.served.placement.devices:
             return speed
         stock = energy.joules_per_token(retaker.monitor, stepper, {}, speed.stock)
         own = energy.joules_per_token(retaker.monitor, stepper, None, speed.tuned)
@@ -184,6 +186,16 @@ class Delivery:
     ) -> Result:
         own, binaries = decision.about(model.problems), (self.folder / tuned.BIN).resolve()
         return result.of(self.session, passed, own, breakdown, model.earlier_trials, binaries, libraries, self.beside)
+
+
+@contextmanager
+def building_ahead(session: Session, records: Sequence[Record]) -> Iterator[None]:
+    """A delivery of the same records then finds its table in the cache. A fault is for that to report."""
+    builder = session.builder
+    own = TargetKernels(session.store.target, builder.warp_size, builder.table(records))
+    with output.scratch_folder(paths.cache("base")) as scratch, ThreadPoolExecutor() as pool:
+        pool.submit(tuned.build, session.base.whole, builder, [own], scratch)
+        yield
 
 
 def _kernels_of(results: Sequence[Result]) -> list[TargetKernels]:

@@ -19,7 +19,7 @@ def tuned(gpu: Session, model: MeasuredModel, options: Options, budget: Budget, 
     gpu.worker.stop()
     placed = model.workload.served.placement
     placed = dataclasses.replace(placed, devices=placed.devices or (gpu.device.ggml_name,))
-    request = Request(model.model, placed, Batches(model.workload.cpu_batches, listed=True))
+    request = Request(model.model, placed, Batches(model.workload.cpu_batches, listed=True), model.workload.brief)
     try:
         with (
             start.on_the_host(gpu, options).session(gpu.store.database) as session,

@@ -6,14 +6,17 @@ from dataclasses import dataclass, field
 from tuner.accept import replay
 from tuner.core.problem import Problem
 from tuner.measure.workload import Workload
+from tuner.support import process
 
 # What the final checks do, as docs/acceptance.md describes them, counted in what a survey has timed.
 _PASSES_PER_PROBLEM = 90
 _STEPS_OF_GENERATION, _STEPS_OF_A_PROMPT = 420, 90
 _LONG_COMPARISON_STEPS, _LONG_COMPARISON_BELOW_SECONDS = 2000, 2 / 128
 _BISECTION_SECONDS = 4.0
-_TABLE_SECONDS = 3.0
+_TABLE_SECONDS = 5.0
 _TABLE_SECONDS_PER_PROBLEM = 0.3
+_OPENINGS_PER_PROBE = 0.4
+_BRIEF_SHARE = 0.7
 
 
 @dataclass(frozen=True)
@@ -43,7 +46,9 @@ def confirm_seconds(surveys: Collection[Surveyed]) -> list[float]:
     seconds, decided = [], set[Problem]()
     for survey in surveys:
         jobs = [job for job in survey.workload.jobs if job.problem not in decided]
-        openings = sum(1 + len(job.problem.probes(job.floor)) for job in jobs)
+        # A quick run widens its ranges with what time is left.
+        probes = 0 if survey.workload.brief else sum(len(job.problem.probes(job.floor)) for job in jobs)
+        openings = _OPENINGS_PER_PROBE * (len(jobs) + probes)
         timing = _PASSES_PER_PROBLEM * sum(job.baseline.pass_seconds for job in jobs)
         seconds.append(len(jobs) * survey.replay_seconds + openings * survey.opening_seconds + timing)
         decided.update(survey.problems)
@@ -52,12 +57,13 @@ def confirm_seconds(surveys: Collection[Surveyed]) -> list[float]:
 
 def whole_model_seconds(surveys: Collection[Surveyed], at_worst: bool = False) -> float:
     bisections = at_worst * _BISECTION_SECONDS * sum(len(survey.workload.step_seconds) for survey in surveys)
-    return bisections + sum(_in_the_model(survey, 0) for survey in surveys)
+    return bisections + sum(_in_the_model(one, 0) * (_BRIEF_SHARE if one.workload.brief else 1) for one in surveys)
 
 
 def deliver_seconds(surveys: Collection[Surveyed]) -> float:
-    problems = {problem for survey in surveys for problem in survey.problems}
-    table = _TABLE_SECONDS + _TABLE_SECONDS_PER_PROBLEM * len(problems)
+    """A quick run's table is compiled during the check of the whole model."""
+    problems = {problem for survey in surveys if not survey.workload.brief for problem in survey.problems}
+    table = bool(problems) * _TABLE_SECONDS + _TABLE_SECONDS_PER_PROBLEM * len(problems) / process.usable_cores()
     return table + sum(_in_the_model(survey, _LONG_COMPARISON_STEPS) for survey in surveys)
 
 
@@ -67,8 +73,8 @@ def final_seconds(surveys: Collection[Surveyed]) -> float:
 
 
 def _in_the_model(survey: Surveyed, more_if_fast: int) -> float:
-    seconds = 2 * survey.start_seconds + 2 * survey.opening_seconds
+    seconds, brief = 2 * survey.start_seconds + 2 * survey.opening_seconds, survey.workload.brief
     for batch, step in survey.workload.step_seconds.items():
-        fast = batch == 1 and step < _LONG_COMPARISON_BELOW_SECONDS
+        fast = batch == 1 and step < _LONG_COMPARISON_BELOW_SECONDS and not brief
         seconds += step * ((_STEPS_OF_GENERATION if batch == 1 else _STEPS_OF_A_PROMPT) + fast * more_if_fast)
     return seconds

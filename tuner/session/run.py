@@ -75,7 +75,8 @@ def _run(
                 models[_DRAFT] = served
             except TunerError as error:
                 on_fault(_DRAFT, error)
-        delivering = delivery.Delivery(session, options.output, budget.end, budget.has_time_for_counters, earlier)
+        counters = budget.has_time_for_counters and not model.workload.brief
+        delivering = delivery.Delivery(session, options.output, budget.end, counters, earlier)
         results = delivering.of(decision, models, on_fault)
         more = {"warnings": [*results[_MAIN].warnings, *budget.remarks(decision)]}
         parts = {"draft": results.get(_DRAFT), "other_devices": list(earlier)}

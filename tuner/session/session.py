@@ -36,6 +36,7 @@ class Request:
     model: resolve.Model
     placement: Placement
     batches: Batches
+    brief: bool = False
 
     @classmethod
     def of(cls, options: Options) -> "Request":
@@ -44,8 +45,10 @@ class Request:
         if options.split:
             placed = placed.split_over([device.unpinned.ggml_name for device in options.split], options.shares)
         batches = Batches.of(options.batches, placed)
+        if options.find_mode != FindMode.QUICK:
+            return cls(model, placed, batches)
         # The ranges of the main sizes then reach down as far as they gain.
-        return cls(model, placed, Batches(batches.main, True) if options.find_mode == FindMode.QUICK else batches)
+        return cls(model, placed, Batches(batches.main, listed=True), brief=True)
 
     def served_on(self, backend: Backend, placed: Placement) -> Placement:
         """Only attention and the fusions tell a step of several sequences from a piece of a prompt."""
@@ -118,7 +121,7 @@ class Session:
                 file = substitute.without_unknown_types(file, tree.type_names, scratch)
             started = time.monotonic()
             load = known or self._measure(request, file.path, ahead)
-            load = dataclasses.replace(load, served=ServedModel(file.path, load.served.placement))
+            load = dataclasses.replace(load, served=ServedModel(file.path, load.served.placement), brief=request.brief)
             yield MeasuredModel(request.model, load, warnings, seconds=time.monotonic() - started)
 
     def _measure(self, request: Request, file: Path, ahead: workload.Ahead | None) -> workload.Workload:

@@ -76,8 +76,11 @@ class Bench:
         new = self._new_rig(problem, 0, 0)
         return new.rig.call_bytes / (min(new.time(reader) for _ in range(5)) - new.time_neighbour()) * 1e6
 
-    def open(self, problem: Problem) -> Baseline:
-        """Sets the problem up, and verifies stock on it. Raises MemoryError if the device has no room."""
+    def open(self, problem: Problem, roughly: bool = False) -> Baseline:
+        """Sets the problem up, and verifies stock on it. Raises MemoryError if the device has no room.
+
+        If `roughly`, stock is timed only once, which will do for a time-out.
+        """
         self._model = None
         series = problem.series
         if series not in self._rigs or self._rigs[series].problem != problem:
@@ -90,7 +93,10 @@ class Bench:
                 kept.resize(problem)
             self._rigs[series] = kept or self._new_rig(problem, self._cache_bytes, GUARD_BYTES)
         if problem not in self._baselines:
-            self._baselines[problem] = self._baseline(self._rigs[series])
+            baseline = self._baseline(self._rigs[series], roughly)
+            if roughly:
+                return baseline
+            self._baselines[problem] = baseline
         return self._baselines[problem]
 
     def _new_rig(self, problem: Problem, cache_bytes: int, guard_bytes: int) -> TabledRig:
@@ -104,10 +110,12 @@ class Bench:
         return found
 
     @staticmethod
-    def _baseline(new: TabledRig) -> Baseline:
+    def _baseline(new: TabledRig, roughly: bool) -> Baseline:
         verdict = new.verify(None)
         if verdict.outcome != Outcome.OK:
             return Baseline(verdict)
+        if roughly:
+            return Baseline(verdict, pass_seconds=new.time(None) * new.rig.calls / 1e6)
         times = np.array([new.time(None) for _ in range(9)])
         time = float(np.median(times))
         neighbour = min(new.time_neighbour() for _ in range(3))

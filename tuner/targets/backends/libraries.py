@@ -1,6 +1,7 @@
 """For backends whose kernels are C++: candidates become shared libraries, and records become sources of the table."""
 
 import re
+import shutil
 from abc import abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -12,7 +13,7 @@ from tuner.core.problem import Problem
 from tuner.core.target import Target
 from tuner.llamacpp.source import hooks
 from tuner.llamacpp.source.tree import Tree
-from tuner.support import process, templates
+from tuner.support import output, paths, process, templates
 from tuner.support.errors import TunerError
 from tuner.targets.backends.compiler import LIBRARY_SUFFIX, Compiler
 from tuner.targets.backends.interface import Backend, Made, TargetKernels
@@ -122,8 +123,13 @@ class LibraryMaker:
     def build_in(self, files: Mapping[str, str], binaries: Path, scratch: Path) -> None:
         """Only the table library is replaced."""
         library = next(binaries.glob(f"*ggml-tuner{LIBRARY_SUFFIX}"))
-        self.compile_table(files, scratch / library.name)
-        (scratch / library.name).replace(library)
+        made = paths.cache("kernels", paths.digest(*self.settings, self.compiler.link_flags, files)) / library.name
+        if not made.exists():
+            self.compile_table(files, scratch / library.name)
+            with output.whole(made) as draft:
+                shutil.copy(scratch / library.name, draft)
+        library.unlink()
+        shutil.copy(made, library)
 
     def compile_table(self, files: Mapping[str, str], library: Path) -> None:
         units = []

@@ -139,6 +139,7 @@ def _files() -> dict[str, list[Path]]:
     return files
 
 
+@cache
 def _family(name: str) -> dict[str, Any]:
     return reduce(_extended, map(_read, _files()[name]))
 
@@ -158,9 +159,8 @@ def _read(path: Path) -> dict[str, Any]:
 
 
 def _extended(inherited: dict[str, Any], own: Mapping[str, Any]) -> dict[str, Any]:
-    if "architectures" in own:
-        del inherited["architectures"]
-    return dict(_merged(inherited, dict(own)))
+    kept = {name: value for name, value in inherited.items() if name != "architectures" or name not in own}
+    return dict(_merged(kept, dict(own)))
 
 
 def _merged(inherited: Any, own: Any) -> Any:
