@@ -47,7 +47,8 @@ def main() -> int:
 
         print(f"{name} on {full['device']}: {quick['seconds']:.0f} s and {full['seconds']:.0f} s")
         print(f"  {len(known)} of {len(quick['problems'])} problems had a record")
-        ratios = {test: [run["end_to_end"][test]["ratio"] for run in (quick, full)] for test in full["end_to_end"]}
+        pairs = zip(quick["end_to_end"].values(), full["end_to_end"].items(), strict=True)
+        ratios = {test: [own["ratio"], best["ratio"]] for own, (test, best) in pairs}
         ratios["all"] = list(map(statistics.geometric_mean, zip(*ratios.values(), strict=True)))
         for test, (own, best) in ratios.items():
             print(f"  {test}: {own:.3f}x of {best:.3f}x, {(share := (own - 1) / (best - 1)):.0%}", flush=True)

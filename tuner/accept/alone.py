@@ -70,7 +70,8 @@ def decide(
 
 
 def stock_record(store: TargetStore, job: Job) -> Record:
-    stock = Entry(STOCK, (), job.baseline.verdict.time_us or 0, evidence={"noise_floor": job.baseline.jitter})
+    evidence = {"noise_floor": job.baseline.jitter} if job.baseline.jitter else {}
+    stock = Entry(STOCK, (), job.baseline.verdict.time_us or 0, evidence=evidence)
     return store.new_record(job.problem, stock)
 
 

@@ -11,7 +11,7 @@ from tuner.measure.workload import Workload
 AXIS = "depth"
 
 # Each as the seconds that filling the context may take, and the most tokens.
-_CHECKED, _DEEPEST = (2.0, 4096), (15.0, 32768)
+_BRIEFLY_CHECKED, _CHECKED, _DEEPEST = (0.5, 4096), (2.0, 4096), (15.0, 32768)
 
 Measured = tuple[int, together.EndToEnd]
 
@@ -22,14 +22,25 @@ def steppers(workload: Workload, worker: Worker) -> list[Stepper]:
     return [stepper for stepper in workload.steppers(worker) if stepper.batch in attending]
 
 
+def of_the_logits(workload: Workload, shallow: Stepper) -> int:
+    """The depth at which they are compared. 0 if there is none."""
+    if shallow.batch in workload.minor:
+        return 0
+    return _depth(workload, shallow, *(_BRIEFLY_CHECKED if workload.brief else _CHECKED))
+
+
+def _depth(workload: Workload, shallow: Stepper, seconds: float, tokens: int) -> int:
+    room, sequences = shallow.room(), shallow.served.placement.sequences(shallow.batch) or 1
+    # There must be room for the steps too.
+    most = max(room - max(4 * shallow.batch, room // 64), 0)
+    return min(workload.depth_in(seconds / sequences, min(tokens, most)), most)
+
+
 def measure(
     workload: Workload, shallow: Stepper, decides: bool, until: float | None
 ) -> tuple[logits.Logits, list[Measured]] | str:
     """Or why the build cannot be delivered. Being slower is a reason only where that `decides`."""
-    room, sequences = shallow.room(), shallow.served.placement.sequences(shallow.batch) or 1
-    # There must be room for the steps too.
-    most = max(room - max(4 * shallow.batch, room // 64), 0)
-    checked, deepest = (min(workload.depth_in(s / sequences, min(n, most)), most) for s, n in (_CHECKED, _DEEPEST))
+    checked, deepest = of_the_logits(workload, shallow), _depth(workload, shallow, *_DEEPEST)
     in_time = not workload.brief and (until is None or time.monotonic() + 2 * _DEEPEST[0] < until)
     speeds = []
     try:

@@ -11,7 +11,7 @@ from tuner.accept.logits import Logits, Reference
 from tuner.core.loadable import Loadable
 from tuner.core.problem import Problem
 from tuner.llamacpp.placement import Placement
-from tuner.measure.served import Stepper, test_name
+from tuner.measure.served import UNTIMED_STEPS, Stepper, test_name
 from tuner.measure.worker.supervisor import Died
 from tuner.measure.worker.table import Contents
 
@@ -22,7 +22,7 @@ _TOKENS, _FEW_TOKENS, _MOST_PROMPTS = 128, 16, 8
 _FEW_ROUNDS, _ROUNDS, _MANY_ROUNDS, _TIMES_AS_MANY = 6, 9, 101, 4
 _CHECK_SECONDS, _DECIDING_SECONDS, _LEAVING_OUT_SECONDS = 2.0, 20.0, 10.0
 _LEAVING_OUT_ROUNDS, _WINS_TO_CLEAR = 12, 2
-_CONFIDENCE = 0.95
+_CONFIDENCE, _PRECISE = 0.95, 1.06
 _CONFIDENCE_TO_WITHDRAW = 0.99
 _GENERATION_ROUND_SECONDS, _PROMPT_ROUND_SECONDS = 2.0, 0.1
 
@@ -82,17 +82,25 @@ def timed_test(batch: int, step_seconds: float, placement: Placement, brief: boo
 def speed(
     stepper: Stepper, contents: Contents, decides: bool = False, until: float | None = None, brief: bool = False
 ) -> EndToEnd:
-    """One that `decides` whether a build is delivered gets more rounds, if the first leave that open."""
+    """A few rounds will do if they agree. One that `decides` about a delivery gets more while that is open."""
     test, steps = timed_test(stepper.batch, stepper.seconds, stepper.served.placement, brief)
     if stepper.depth:
         test, steps = stepper.test, _steps(stepper.batch, stepper.seconds, _FEW_TOKENS) // 2 or 1
-    stock, tuned = stepper.time_in_turn([{}, contents], steps, _FEW_ROUNDS if brief else _ROUNDS)
+    stock, tuned = list[float](), list[float]()
+
+    def after(rounds: int) -> Ratio:
+        more_stock, more_tuned = stepper.time_in_turn([{}, contents], steps, rounds)
+        stock.extend(more_stock)
+        tuned.extend(more_tuned)
+        return speed_up(stock, tuned, _CONFIDENCE)
+
+    ratio = after(_FEW_ROUNDS)
+    if not (ratio.significant and (brief or ratio.high < _PRECISE * ratio.low)):
+        ratio = after(_ROUNDS - _FEW_ROUNDS)
     more = stepper.steps_in(_DECIDING_SECONDS / (2 * steps), _TIMES_AS_MANY * _ROUNDS)
-    open_question = decides and not speed_up(stock, tuned, _CONFIDENCE).significant
-    if open_question and _in_time(2 * more * steps * stepper.seconds, until):
-        more_stock, more_tuned = stepper.time_in_turn([{}, contents], steps, more)
-        stock, tuned = [*stock, *more_stock], [*tuned, *more_tuned]
-    ratio, stock_rate = speed_up(stock, tuned, _CONFIDENCE), stepper.batch / statistics.median(stock)
+    if decides and not ratio.significant and _in_time(2 * more * (steps + UNTIMED_STEPS) * stepper.seconds, until):
+        ratio = after(more)
+    stock_rate = stepper.batch / statistics.median(stock)
     # Under drift the two builds' own medians come from different rounds, and can contradict the paired ratio.
     return EndToEnd(test, stock_rate, stock_rate * ratio.value, ratio)
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 
-from tuner.accept import alone, finalists, together
+from tuner.accept import alone, depths, finalists, together
 from tuner.accept.decision import Decision
 from tuner.accept.logits import Reference
 from tuner.core.records import Measurement, Record, Trial
@@ -30,7 +30,11 @@ class Check:
     """After it, no runner-up is tried and no timing gets further rounds."""
 
     def of(self, decision: Decision, suspect_batch: int | None = None) -> Decision:
-        """With `suspect_batch`, the build has failed at that size, and only that is checked."""
+        """With `suspect_batch`, the build has failed at that size, and only that is checked.
+
+        The build's logits and speed are checked in any case. That will do in a quick run, and for configs that have
+        served before.
+        """
         records = decision.by_problem
         withdrawn, serving = list(decision.withdrawn), list(decision.finalists)
         own = [records[job.problem] for job in self.workload.jobs if job.problem in records]
@@ -38,20 +42,18 @@ class Check:
         # From the largest batch down, as a record's range may reach a smaller one.
         for stepper in reversed(self.workload.steppers(self._runner.worker)):
             proposed = [record for record in own if record.tuned and record.problem.batch == stepper.batch]
-            passes_by = (
-                self._as_before(stepper, proposed, kept) if suspect_batch is None else stepper.batch != suspect_batch
-            )
-            if not proposed or passes_by:
+            if not proposed or suspect_batch not in (None, stepper.batch):
                 kept += proposed
                 continue
-            deferred = self.workload.brief and suspect_batch is None and self._dispatches(stepper, proposed + kept)
+            trusted = suspect_batch is None and (self.workload.brief or all(map(self._has_served, proposed)))
+            deferred = trusted and self._dispatches(stepper, proposed + kept)
             reference = None if deferred else self._runner.again_if_lost(partial(Reference, stepper))
             for turn in range(1, _CONFIGS_PER_PROBLEM + 1):
                 with progress.task("Checking the whole model"):
                     shallow = [record for record in proposed if not record.problem.least_depth]
                     passed, failed = self._sifted(stepper, reference, kept, shallow, suspect_batch is not None)
                     for record in (record for record in proposed if record.problem.least_depth):
-                        if reason := self._deep_fault(stepper, [record, *passed, *kept]):
+                        if reason := self._deep_fault(stepper, [record, *passed, *kept], deferred):
                             failed.append((record, reason))
                         else:
                             passed.append(record)
@@ -60,6 +62,8 @@ class Check:
                     records[record.problem.tuned_at] = self._withdraw(record, reason)
                 if not failed or turn == _CONFIGS_PER_PROBLEM or self.late:
                     break
+                if deferred:
+                    deferred, reference = False, self._runner.again_if_lost(partial(Reference, stepper))
                 successors, trials = self._runners_up([record for record, _ in failed])
                 records |= {record.problem.tuned_at: record for record in successors}
                 proposed, serving = [record for record in successors if record.tuned], serving + trials
@@ -73,10 +77,6 @@ class Check:
     def late(self) -> bool:
         return self.until is not None and time.monotonic() > self.until
 
-    def _as_before(self, stepper: Stepper, proposed: list[Record], kept: list[Record]) -> bool:
-        """Whether all have passed in an earlier run, and are dispatched. The check of the build will do for those."""
-        return bool(proposed) and all(map(self._stands, proposed)) and self._dispatches(stepper, proposed + kept)
-
     def _dispatches(self, stepper: Stepper, records: list[Record]) -> bool:
         contents = self._runner.builder.contents(records)
         names = {problem: kernel.name for problem, kernel in contents.items()}
@@ -84,6 +84,11 @@ class Check:
 
     def _stands(self, record: Record) -> bool:
         return record == self.searcher.trials.store.current_record(record.problem)
+
+    def _has_served(self, record: Record) -> bool:
+        """Its config, on this machine, if with other sources."""
+        earlier = self.searcher.trials.store.record(record.problem)
+        return earlier is not None and earlier.verified and earlier.best.choice == record.best.choice
 
     def _sifted(
         self,
@@ -113,11 +118,19 @@ class Check:
         failed += [(record, costly[record.problem]) for record in passed if record.problem in costly]
         return [record for record in passed if record.problem not in costly], failed
 
-    def _deep_fault(self, shallow: Stepper, records: list[Record]) -> str | None:
+    def _deep_fault(self, shallow: Stepper, records: list[Record], deferred: bool) -> str | None:
         """For the first of them, which no step reaches while the context is nearly empty."""
+        if deferred and self._stands(records[0]):
+            return None
         stepper = dataclasses.replace(shallow, depth=records[0].problem.least_depth)
         if stepper.depth > min(self.workload.depth_in(_FILLING_SECONDS, stepper.depth * 2), stepper.room() // 2):
             return f"it gains only from a depth of {stepper.depth} on, where the model cannot be checked"
+        if (
+            deferred
+            and stepper.depth <= depths.of_the_logits(self.workload, shallow)
+            and self._dispatches(stepper, records)
+        ):
+            return None
         contents = self._runner.builder.contents(records)
         return self._runner.again_if_lost(
             lambda: together.fault(stepper, Reference(stepper), contents, False, self.until)

@@ -59,6 +59,12 @@ class Batch:
     def __exit__(self, *_: object) -> None:
         self.pool.call_off()
 
+    def result(self, kernel: Kernel, timeout: float | None) -> Compiled | Refused | None:
+        """None if its unit is not finished in time."""
+        if kernel in self.cached:
+            return self.cached[kernel]
+        return self.units[kernel].result()[kernel] if wait([self.units[kernel]], timeout).done else None
+
     def results(self, timeout: float | None = None) -> Built:
         """Of the units that are finished in time."""
         finished = wait(self.units.values(), timeout).done

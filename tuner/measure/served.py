@@ -11,7 +11,7 @@ from tuner.measure.worker.model import Output, Reading, Routes
 from tuner.measure.worker.supervisor import SET_UP_SECONDS, Worker, timeout_for
 from tuner.measure.worker.table import Contents, Dispatch
 
-_UNTIMED_STEPS = 3
+UNTIMED_STEPS = 3
 
 
 def test_name(batch: int, placement: Placement) -> str:
@@ -53,7 +53,7 @@ class Stepper:
         return self._loaded().call(timeout, Bench.logits, contents, reading, routes, self.depth)
 
     def time_in_turn(self, tables: Sequence[Contents], steps: int, rounds: int) -> list[list[float]]:
-        timeout = self._timeout(len(tables) * rounds * (steps + _UNTIMED_STEPS))
+        timeout = self._timeout(len(tables) * rounds * (steps + UNTIMED_STEPS))
         return self._loaded().call(timeout, Bench.time_steps, tables, self.batch, steps, rounds, self.depth)
 
     def trace(self, contents: Contents, steps: int) -> Traced:
@@ -68,4 +68,4 @@ class Stepper:
 
     def _timeout(self, steps: int) -> float:
         filling = SET_UP_SECONDS if self.depth else 0
-        return timeout_for((steps + _UNTIMED_STEPS) * self.seconds) + filling
+        return timeout_for((steps + UNTIMED_STEPS) * self.seconds) + filling

@@ -1,7 +1,7 @@
 """The problems that a model really dispatches, and how much of its time they take."""
 
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Container, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -25,8 +25,8 @@ from tuner.targets.spaces.space import Space
 
 MINOR_WEIGHT = 0.1
 
-Ahead = Callable[[Sequence[Problem]], object]
-"""Is told the likely problems before stock is timed on them."""
+Ahead = Callable[[Sequence[Problem]], Container[Problem]]
+"""Is told the likely problems before stock is timed on them. It gives those for which a rough time will do."""
 
 
 @dataclass(frozen=True)
@@ -106,16 +106,16 @@ def measure(
     timed: list[tuple[Dispatch, Baseline]] = []
     tuned_as: dict[Problem, tuple[Problem, Baseline]] = {}
     wanted = on_their_rungs(list(_tunable(dispatches, space, tree)), sizes, minor)
-    if ahead:
-        own_problems = (one.problem for one in wanted if one.target == runner.worker.setup.target)
-        ahead([problem.within(rooms[problem.batch]) for problem in own_problems])
+    deepest = {one.problem: one.problem.within(rooms[one.problem.batch]) for one in wanted}
+    known = ahead([deepest[one.problem] for one in wanted if one.target == runner.worker.setup.target]) if ahead else ()
     for dispatch in wanted:
-        problem, result = dispatch.problem, _baseline(runner, space, dispatch)
+        problem, roughly = dispatch.problem, deepest[dispatch.problem] in known
+        result = _baseline(runner, space, dispatch, roughly)
         if isinstance(result, str):
             reasons = dict.fromkeys(_tensors([dispatch]), result) | reasons
         else:
             timed.append((dispatch, result))
-            tuned_as[problem] = _deepest(runner, problem, rooms[problem.batch]) or (problem, result)
+            tuned_as[problem] = _deepest(runner, problem, rooms[problem.batch], roughly) or (problem, result)
 
     jobs = []
     for batch, step_seconds in steps.items():
@@ -168,24 +168,24 @@ def on_their_rungs(dispatches: Sequence[Dispatch], sizes: Sequence[int], minor: 
     return kept[::-1]
 
 
-def _deepest(runner: Runner, problem: Problem, context: int) -> tuple[Problem, Baseline] | None:
+def _deepest(runner: Runner, problem: Problem, context: int, roughly: bool) -> tuple[Problem, Baseline] | None:
     """At the full context or, where the device has no room for that, a part of it. None if that changes nothing."""
     while (deep := problem.within(context)) != problem:
         with suppress(NoRoom):
-            if (baseline := runner.open(deep)).verdict.outcome == Outcome.OK:
+            if (baseline := runner.open(deep, roughly)).verdict.outcome == Outcome.OK:
                 return deep, baseline
         context = deep.sizes[-1] // 2
     return None
 
 
-def _baseline(runner: Runner, space: Space, dispatch: Dispatch) -> Baseline | str:
+def _baseline(runner: Runner, space: Space, dispatch: Dispatch, roughly: bool) -> Baseline | str:
     """Or why the problem is skipped."""
     if dispatch.target != runner.worker.setup.target:
         return "it stays on the CPU" if _on_the_cpu(dispatch) else "it is on another device"
     if not space.solvers_for(dispatch.problem, runner.builder.tree):
         return estimate.no_solver(dispatch.problem)
     try:
-        baseline = runner.open(dispatch.problem)
+        baseline = runner.open(dispatch.problem, roughly)
     except NoRoom as error:
         return str(error)
     return baseline if baseline.verdict.outcome == Outcome.OK else f"outside the model, {baseline.verdict.detail}"

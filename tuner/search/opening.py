@@ -16,13 +16,18 @@ _COUNT = 6
 
 
 def likeliest(shortlist: Shortlist, space: Space, problem: Problem, grids: Mapping[Solver[Any], Grid]) -> list[Kernel]:
-    """What the database suggests, then the space's first configs, then draws that are the same in every run."""
+    """What the database suggests, then the space's first configs, then draws that are the same in every run.
+
+    A solver that is slow to compile gets the last two only where nothing is suggested.
+    """
+    learnt = shortlist.of(problem, grids, _COUNT)
+    filling = {solver: grid for solver, grid in grids.items() if not (learnt and solver.own_unit)}
     first = (
         [(solver, c) for c in map(solver.config, space.solvers[solver.name].first) if grid.code(c) is not None]
-        for solver, grid in grids.items()
+        for solver, grid in filling.items()
     )
-    drawn = ([(solver, config) for config in grid.sample(_COUNT)] for solver, grid in grids.items())
-    choices = dict.fromkeys([*shortlist.of(problem, grids, _COUNT), *in_turn(first), *in_turn(drawn)])
+    drawn = ([(solver, config) for config in grid.sample(_COUNT)] for solver, grid in filling.items())
+    choices = dict.fromkeys([*learnt, *in_turn(first), *in_turn(drawn)])
     return [solver.kernel(problem, config) for solver, config in list(choices)[:_COUNT]]
 
 

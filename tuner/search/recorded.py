@@ -16,6 +16,16 @@ def unproven(store: TargetStore, builder: Builder, problem: Problem) -> list[Ker
     record = store.record(problem)
     if not record or (store.current_record(problem) and record.settled):
         return []
+    return _offered(store, builder, problem, record)
+
+
+def likely(store: TargetStore, builder: Builder, problem: Problem, record: Record) -> list[Kernel]:
+    """Those that a run may need of it, without the wait for whether it is stale."""
+    proven = record.verified and record.provenance.kernel_source == store.provenance.kernel_source
+    return [] if proven and not record.tuned else _offered(store, builder, problem, record)
+
+
+def _offered(store: TargetStore, builder: Builder, problem: Problem, record: Record) -> list[Kernel]:
     usable = (
         record.tuned and record.replay != Replay.FAILED and record.best.workspace_bytes <= store.max_workspace_bytes
     )
@@ -55,7 +65,9 @@ def try_all(trials: TrialRunner, problems: Sequence[Problem]) -> list[Trial]:
         for problem, kernel in pairs:
             record = store.record(problem)
             assert record
-            store.note(problem, "its record is verified first", _why(store, record))
+            store.note(
+                problem, f"its record is verified {'again' if record.verified else 'first'}", _why(store, record)
+            )
             made.append(trials.run(problem, kernel, built[kernel]))
     return made
 

@@ -4,12 +4,13 @@ import itertools
 import math
 from collections import Counter
 from collections.abc import Collection, Generator, Iterator, Sequence
-from contextlib import AbstractContextManager, ExitStack, closing
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from tuner.build.candidates import Batch, Builder, require_a_working_compiler
+from tuner.build.candidates import Batch, Builder, Refused, require_a_working_compiler
 from tuner.core.problem import Problem
 from tuner.core.records import Outcome, Trial
 from tuner.measure.profiles import Profiler
@@ -97,16 +98,23 @@ class Searcher:
         passed = {problem: self._passed(problem, searches) for problem in problems}
         return Findings(made, passed, new, last_fault, unsearched.intersection(short))
 
-    def compiling_ahead(self, problems: Sequence[Problem], mode: FindMode) -> AbstractContextManager[None]:
-        """What `search` and the checks will ask for first, for as long as this lasts."""
-        store, kernels = self.trials.store, list[Kernel]()
-        for problem in problems if self._builder.backend.compiles_while_timing else ():
-            if record := store.current_record(problem):
-                kernels += self._builder.table([record]).values()
-            kernels += recorded.unproven(store, self._builder, problem)
-            if mode == FindMode.QUICK and not store.record(problem):
+    @contextmanager
+    def working_ahead(self, problems: Sequence[Problem], mode: FindMode) -> Iterator[None]:
+        """Compiles what `search` and the checks will ask for first, and reads the code that the records rest on."""
+        store, builder = self.trials.store, self._builder
+        if not builder.backend.compiles_while_timing:
+            yield
+            return
+        kernels, records = [builder.backend.read_kernel], []
+        for problem in problems:
+            if record := store.record(problem):
+                kernels += recorded.likely(store, builder, problem, record)
+                records.append(record)
+            elif mode == FindMode.QUICK:
                 kernels += self._likeliest(problem)
-        return self._builder.ahead(kernels, _CORES_FOR_MEASURING)
+        with builder.ahead(kernels, _CORES_FOR_MEASURING), ThreadPoolExecutor(1) as reader:
+            reader.map(store.stale, records)
+            yield
 
     def variants(self, leaders: Sequence[Trial]) -> list[Trial]:
         return variants.tried(self.trials, self.space, leaders)
@@ -139,14 +147,18 @@ class Searcher:
             own = {search.solver: search for search in group}
             lists.append([(own[kernel.solver], kernel) for kernel in self._likeliest(problem)])
         due = [(search, kernel) for search, kernel in opening.in_turn(lists) if search.study.wants(kernel.config)]
+        due.sort(key=lambda pair: pair[1].solver.own_unit)
         with progress.task("Trying the likeliest configs") as update, self._builder.start(k for _, k in due) as batch:
-            built = batch.results(limits.seconds_left)
-            require_a_working_compiler(built, least=4)
             for done, (search, kernel) in enumerate(due, 1):
-                if kernel in built and limits.seconds_left != 0:
-                    search.tell(trial := self.trials.run(search.job.problem, kernel, built[kernel], search.best))
-                    yield trial
+                if not (built := batch.result(kernel, limits.seconds_left)) or limits.seconds_left == 0:
+                    break
+                if isinstance(built, Refused):
+                    require_a_working_compiler(batch.results(limits.seconds_left), least=4)
+                search.tell(trial := self.trials.run(search.job.problem, kernel, built, search.best))
+                yield trial
                 update(done / len(due))
+        # Their launches would serve only the report.
+        self.profiler.tracing.due.clear()
 
     def _quota(self, search: SolverSearch, jobs: Sequence[Job], limits: Limits) -> int:
         if limits.mode == FindMode.QUICK:

@@ -15,7 +15,7 @@ from tuner.support import duration, progress
 
 _MARGIN = 1.15
 # For starting Python, and for the report.
-_SPARE_SECONDS = 4.0
+_SPARE_SECONDS = 4.5
 _COUNTERS_SECONDS = 30.0
 # Of the time that is left.
 _MOST_FOR_CHECKS, _LEAST_FOR_THE_SEARCH, _MOST_FOR_FINALISTS = 0.7, 0.2, 0.12

@@ -74,6 +74,8 @@ class Delivery:
         If `on_fault` returns, that model and its records are left out.
         """
         waiting, builds = dict(models), itertools.count(1)
+        # While the worker that has searched is still there.
+        _ = self.session.runner.bandwidth
         while waiting:
             decision = decision.about({problem for model in waiting.values() for problem in model.problems})
             with output.scratch_folder(self.folder) as scratch:

@@ -106,7 +106,8 @@ def build(
     ):
         tracer = pool.submit(instruments.tracer, device, warnings)
         module = harness.build(built, toolchain.host)
-        probe.results()
+        # Where it would disturb no timing, there is time for it later.
+        probe.results(0 if backend.compiles_while_timing else None)
 
     cache_bytes = max(device.cache_bytes, architecture.cache_mb << 20)
     folders = [built.bin, *toolchain.library_folders]
@@ -146,7 +147,8 @@ def opened(
         built = build(options, request, first_part if in_parts else base.build)
         session = stack.enter_context(built.session(stack.enter_context(database.opened(path, options.system))))
 
-        def ahead(problems: Sequence[Problem]) -> None:
-            stack.enter_context(session.searcher.compiling_ahead(problems, options.find_mode))
+        def ahead(problems: Sequence[Problem]) -> set[Problem]:
+            stack.enter_context(session.searcher.working_ahead(problems, options.find_mode))
+            return {problem for problem in problems if (record := session.store.record(problem)) and record.verified}
 
         yield session, stack.enter_context(session.measured(request, ahead=ahead))

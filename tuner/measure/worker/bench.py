@@ -79,7 +79,7 @@ class Bench:
     def open(self, problem: Problem, roughly: bool = False) -> Baseline:
         """Sets the problem up, and verifies stock on it. Raises MemoryError if the device has no room.
 
-        If `roughly`, stock is timed only once, which will do for a time-out.
+        If `roughly`, stock is timed only once, and its jitter is not known.
         """
         self._model = None
         series = problem.series
@@ -114,12 +114,10 @@ class Bench:
         verdict = new.verify(None)
         if verdict.outcome != Outcome.OK:
             return Baseline(verdict)
-        if roughly:
-            return Baseline(verdict, pass_seconds=new.time(None) * new.rig.calls / 1e6)
-        times = np.array([new.time(None) for _ in range(9)])
+        times = np.array([new.time(None) for _ in range(1 if roughly else 9)])
         time = float(np.median(times))
-        neighbour = min(new.time_neighbour() for _ in range(3))
-        jitter = float(np.median(np.abs(np.diff(times)))) / time
+        neighbour = min(new.time_neighbour() for _ in range(1 if roughly else 3))
+        jitter = 0 if roughly else float(np.median(np.abs(np.diff(times)))) / time
         verdict = dataclasses.replace(verdict, time_us=time, stock_us=time)
         return Baseline(verdict, neighbour, time * new.rig.calls / 1e6, new.rig.call_bytes, jitter)
 

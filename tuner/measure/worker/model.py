@@ -45,6 +45,7 @@ class Model:
         self._native, self._placement, self._watched = native, placement, False
         self._text = np.array(native.tokenize(_PASSAGE.read_text("utf-8")))
         self._depth, self._sequences, self._held = 0, 1, 0
+        self._may_have_routers = True
 
     def room(self, batch: int) -> int:
         """The tokens that each sequence of such a step can hold."""
@@ -52,7 +53,8 @@ class Model:
 
     def begin(self, batch: int, depth: int, exactly: bool = False, watched: bool = False) -> None:
         """Leaves `depth` tokens in each sequence of such a step. Unless `exactly`, a quarter more will do."""
-        self._native.watch_routers(watched)
+        # To begin or end watching takes a new context.
+        self._native.watch_routers(watched := watched and self._may_have_routers)
         self._native.impose_routes({})
         wanted = depth, self._placement.sequences(batch) or 1, watched
         same = depth and wanted == (self._depth, self._sequences, self._watched)
@@ -103,7 +105,10 @@ class Model:
             owners = self._placement.owners(len(flags)) if reading.in_slots else [0] * len(flags)
             self._native.decode(tokens[first : first + reading.batch].tolist(), owners, flags.tolist())
             rows += [self._native.logits(int(token))[::stride].copy() for token in np.flatnonzero(flags)]
-        return Output(np.stack(rows), self._native.routes())
+        taken = self._native.routes()
+        if self._watched:
+            self._may_have_routers = bool(taken)
+        return Output(np.stack(rows), taken)
 
     def _tokens(self, count: int) -> NDArray[np.int64]:
         if len(self._text):
