@@ -24,10 +24,8 @@ class Hardware:
     peak_bytes_per_second: float | None = None
 
 
-def analyze(
-    trace: Trace, rows: pd.DataFrame, hardware: Hardware, weights: bandwidth.Weights | None, tune: str | None
-) -> Json:
-    """`rows` are `timeline.attributed`. `tune` is the `tuner run` line for the model, if the tuner can help."""
+def analyze(trace: Trace, rows: pd.DataFrame, hardware: Hardware, weights: bandwidth.Weights | None, tune: str) -> Json:
+    """`rows` are `timeline.attributed`. `tune` is the `tuner run` line for the model."""
     used = usage.of(trace, rows)
     rates, warnings = bandwidth.rates(used, weights, hardware.peak_bytes_per_second) if weights else ([], [])
     launches = _launches(used, hardware)

@@ -24,11 +24,11 @@ def ranked(
     rates: Sequence[Json],
     spots: Sequence[Json],
     units: int | None,
-    tune: str | None,
+    tune: str,
 ) -> list[Json]:
     """By time. `share` is of the device's time, busy or waiting, once the model is loaded.
 
-    Each launch comes with its rows of `used`. `tune` is the `tuner run` line for the model, if there is one.
+    Each launch comes with its rows of `used`. `tune` is the `tuner run` line for the model.
     """
     if "own_ns" not in used:
         return []
@@ -66,7 +66,7 @@ def ranked(
     ]
 
 
-def _of_phase(phase: str, used: pd.DataFrame, rates: Sequence[Json], tune: str | None) -> Iterator[Subject]:
+def _of_phase(phase: str, used: pd.DataFrame, rates: Sequence[Json], tune: str) -> Iterator[Subject]:
     where, busy = _where(phase), int(used["own_ns"].sum())
     for name, part in used.groupby("category"):
         ns = int(part["own_ns"].sum())
@@ -86,7 +86,7 @@ def _of_phase(phase: str, used: pd.DataFrame, rates: Sequence[Json], tune: str |
 
 
 def _stalls(
-    phase: str, used: pd.DataFrame, rates: Sequence[Json], spots: Sequence[Json], counted: Json, tune: str | None
+    phase: str, used: pd.DataFrame, rates: Sequence[Json], spots: Sequence[Json], counted: Json, tune: str
 ) -> Iterator[Stalls]:
     identities = used["kernel"].map(kernels.identity)
     for spot in spots:
@@ -114,10 +114,10 @@ def _share_of_limit(phase: str, category: str, rates: Sequence[Json]) -> float |
     return rates[0]["share_of_limit"] if has_rate else None
 
 
-def _tuning(tune: str | None, used: pd.DataFrame) -> str | None:
+def _tuning(tune: str, used: pd.DataFrame) -> str:
     """With the sizes of the steps that take the time. A prompt's shorter steps are only what its end leaves over."""
     steps = used[used["tokens"] > 0]
-    if not tune or not len(steps):
+    if not len(steps):
         return tune
     in_prompt = steps["phase"] == phases.PROMPT
     times = steps["own_ns"].groupby(steps["tokens"].mask(in_prompt, steps["tokens"].where(in_prompt, 0).max())).sum()
@@ -127,7 +127,7 @@ def _tuning(tune: str | None, used: pd.DataFrame) -> str | None:
     return f"{tune} --batch {','.join(map(str, batches))}{ubatch}"
 
 
-def _of_launch(launch: Json, units: int | None, tuning: str | None) -> Launch:
+def _of_launch(launch: Json, units: int | None, tuning: str) -> Launch:
     blocks = math.prod(launch["grid"] or [0])
     return Launch(
         title=launch["name"] + (f" on {blocks:,} blocks" if blocks else ""),

@@ -9,6 +9,7 @@ from profiler.plugins import Registry
 
 NEAR_THE_LIMIT = 0.85
 DEFAULT_UBATCH = 512
+ON_VULKAN = "--backend vulkan"
 
 
 @dataclass(frozen=True)
@@ -17,13 +18,11 @@ class Subject:
 
     title: str
     ns: int
-    tuning: str | None
-    """The `tuner run` line for its steps. None if the tuner has no backend for the trace."""
+    tuning: str
+    """The `tuner run` line for its steps."""
 
     def tuned_by(self, search: str, options: str = "") -> tuple[str, str | None]:
         """Advice and an action. `search` says what tuning does about it."""
-        if not self.tuning:
-            return "The tuner has no backend for these kernels. It tunes llama.cpp's CUDA and HIP builds.", None
         line = f"{self.tuning} {options}".strip()
         return f"`{line}` {search}.", line
 
@@ -64,9 +63,9 @@ class Kernel(Subject):
         return (self.share_of_limit or 0) >= NEAR_THE_LIMIT
 
     def tuned_by(self, search: str, options: str = "") -> tuple[str, str | None]:
-        if self.category in (kernels.MMVQ, kernels.MMQ):
+        if self.category in (kernels.MMVQ, kernels.MMQ, kernels.ATTENTION):
             return super().tuned_by(search, options)
-        return "The tuner does not change this kernel; its source has to.", None
+        return "The tuner does not search this kernel's parameters; its source has to change.", None
 
 
 @dataclass(frozen=True)

@@ -5,15 +5,15 @@ from collections.abc import Iterator
 
 from profiler import kernels
 from profiler.phases import GENERATION, PROMPT
-from profiler.rules import DEFAULT_UBATCH, NEAR_THE_LIMIT, Category, Finding, Rule
+from profiler.rules import DEFAULT_UBATCH, NEAR_THE_LIMIT, ON_VULKAN, Category, Finding, Rule
 
-_FUSED = "No setting changes these small kernels. A newer llama.cpp may fuse them; `tuner compare` shows that."
 _SEARCHES = {
     kernels.MMVQ: "searches this kernel's launch for each matrix",
     kernels.MMQ: "searches the tile sizes, and tries other kernels",
     kernels.BLAS: "weighs BLAS against MMQ, for quantized weights. Quantize any others",
     kernels.QUANTIZE: "tries kernels that quantize their own input",
 }
+_SEARCHING_ON = "--find-mode full --budget 1h"
 _SMALLER_CACHE, _MORE_LAYERS = "-ctk q8_0 -ctv q8_0", "-ngl all"
 
 
@@ -35,12 +35,13 @@ def _findings(category: Category) -> Iterator[Finding]:
 
 
 def _remedy(category: Category) -> tuple[str, str | None]:
-    if category.name in kernels.MATMULS and any(re.search(r"\btuner::", name) for name in category.functions):
-        return category.tuned_by("searches on from the tuned kernels", "--find-mode full --budget 1h")
+    tuned = any(re.search(r"\btuner::", name) for name in category.functions)
+    if tuned and category.name in kernels.MATMULS:
+        return category.tuned_by("searches on from the tuned kernels", _SEARCHING_ON)
     if category.name in _SEARCHES:
         return category.tuned_by(_SEARCHES[category.name])
     if category.name == kernels.ATTENTION:
-        return _for_attention(category)
+        return _for_attention(category, tuned)
     if category.name == kernels.MOE and category.phase == PROMPT and category.tokens >= DEFAULT_UBATCH:
         flag = f"-b {4 * category.tokens} -ub {2 * category.tokens}"
         return f"Routing is paid for each step, so `{flag}` spreads it over more tokens.", flag
@@ -49,15 +50,19 @@ def _remedy(category: Category) -> tuple[str, str | None]:
         return advice, _MORE_LAYERS
     if category.name in (kernels.RECURRENT, kernels.OTHER):
         return "No setting changes these kernels. The list of kernels names them.", None
-    return _FUSED, None
+    if ON_VULKAN in category.tuning or tuned:
+        return "No setting changes these small kernels. A newer llama.cpp may fuse them.", None
+    return category.tuned_by("tries to fuse these small kernels with their neighbours")
 
 
-def _for_attention(category: Category) -> tuple[str, str | None]:
+def _for_attention(category: Category, tuned: bool) -> tuple[str, str | None]:
     if _without_flash(category):
         return "Run with `-fa on`.", "-fa on"
-    if category.phase == GENERATION:
-        return f"It grows with the context. `{_SMALLER_CACHE}` halves an F16 cache that it reads.", _SMALLER_CACHE
-    return "It grows with the context, and the tuner does not change it.", None
+    advice, action = category.tuned_by("searches its kernels", _SEARCHING_ON if tuned else "")
+    if category.phase != GENERATION:
+        return f"It grows with the context. {advice}", action
+    smaller = f"`{_SMALLER_CACHE}` halves an F16 cache that it reads."
+    return f"It grows with the context. {advice} {smaller}", _SMALLER_CACHE if tuned else action
 
 
 def _without_flash(category: Category) -> bool:

@@ -89,7 +89,7 @@ def test_beside_a_trace_stalls_name_the_time_at_stake_and_an_action():
     assert found["finding"] == "It waits for memory 80% of the time, most at mmvq.cu:10."
     assert (found["at_stake_ns"], found["action"]) == (96 * 8000, "tuner run --model MODEL.gguf --batch 1")
     [found], _ = findings(NCU.replace("mul_mat_vec_q(void const*)", ATTENTION.name))
-    assert (found["at_stake_ns"], found["action"]) == (32 * 3200, None)
+    assert (found["at_stake_ns"], found["action"]) == (32 * 3200, "tuner run --model MODEL.gguf --batch 1")
 
 
 def test_waiting_for_memory_is_no_finding_at_the_bandwidth_limit():

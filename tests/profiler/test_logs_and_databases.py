@@ -184,7 +184,9 @@ def test_vulkans_graphs_have_phases_and_its_ops_categories():
     assert {name: part["dispatches"] for name, part in result["phases"]["prompt"]["categories"].items()} == {
         **{"MMVQ": 13, "norm": 3, "RoPE": 2, "attention": 1, "recurrent": 1, "MoE": 2, "element-wise": 2, "copy": 1}
     }
-    assert not any("tuner run" in found["advice"] for found in result["bottlenecks"])
+    actions = {found["subject"]: found["action"] for found in result["bottlenecks"]}
+    assert actions["MMVQ in generation"] == "tuner run --backend vulkan --model MODEL.gguf --batch 1,4"
+    assert not any("tries to fuse" in found["advice"] for found in result["bottlenecks"])
 
 
 def test_our_own_timeline_reads_back_as_it_was():

@@ -154,7 +154,7 @@ def test_a_phase_that_cannot_be_told_is_unknown_and_no_advice_rests_on_it(dispat
     assert list(result["phases"]) == ["unknown"]
     assert "phase is unknown" in result["warnings"][0]
     [attention] = [found for found in result["bottlenecks"] if found["subject"].startswith("attention")]
-    assert (attention["action"], "-ctk" in attention["advice"]) == (None, False)
+    assert attention["action"].startswith("tuner run") and "-ctk" not in attention["advice"]
 
 
 def test_kernels_names_alone_tell_no_phase():
@@ -185,7 +185,9 @@ def test_a_flag_is_advised_only_in_the_phase_where_it_helps():
     def slow(kernels):
         return [k._replace(ns=900_000) if k == ATTENTION or "argsort" in k.name else k for k in kernels]
 
-    found = actions(slow(step(512, 1, ffn=experts) + step(1, 1, ffn=experts)))
-    assert [found[f"attention in {phase}"] for phase in ("prompt", "generation")] == [None, "-ctk q8_0 -ctv q8_0"]
-    assert [found[f"MoE in {phase}"] for phase in ("prompt", "generation")] == ["-b 2048 -ub 1024", None]
+    dispatches, line = slow(step(512, 1, ffn=experts) + step(1, 1, ffn=experts)), "tuner run --model MODEL.gguf --batch"
+    found, advice = actions(dispatches), {one["subject"]: one["advice"] for one in analysed(dispatches)["bottlenecks"]}
+    assert [found[f"attention in {phase}"] for phase in ("prompt", "generation")] == [f"{line} 512", f"{line} 1"]
+    assert ["-ctk q8_0" in advice[f"attention in {phase}"] for phase in ("prompt", "generation")] == [False, True]
+    assert [found[f"MoE in {phase}"] for phase in ("prompt", "generation")] == ["-b 2048 -ub 1024", f"{line} 1"]
     assert actions(step(1, 1, mixers=(delta_net,) * 2))["recurrent in generation"] is None

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from profiler import Unavailable, analysis, bandwidth, formats, llama_bench, perfetto, recognition, timeline
+from profiler import Unavailable, analysis, bandwidth, formats, llama_bench, perfetto, recognition, rules, timeline
 from profiler.comparison import benches, traces
 from profiler.files import Unreadable
 from profiler.trace import Trace
@@ -180,10 +180,9 @@ def _hardware(trace: Trace, known: Known) -> tuple[analysis.Hardware, list[str]]
     return analysis.Hardware(exact or None, warp_size, limits, units or None, peak or None), warnings
 
 
-def _tuning(trace: Trace, known: Known) -> str | None:
-    if trace.device.get("backend") == "vulkan":
-        return None
-    return f"tuner run --model {process.quoted([known.model or 'MODEL.gguf'])}"
+def _tuning(trace: Trace, known: Known) -> str:
+    backend = f" {rules.ON_VULKAN}" if trace.device.get("backend") == "vulkan" else ""
+    return f"tuner run{backend} --model {process.quoted([known.model or 'MODEL.gguf'])}"
 
 
 def _weights(model: resolve.Model) -> bandwidth.Weights:
