@@ -2,8 +2,9 @@
 
 python benchmarks/tracer.py MODEL.gguf llama.cpp/build/bin/llama-bench tuned/bin/llama-bench --out results
 
-The overhead comes from having any of CUPTI's records on, and depends on the host, not on the buffers. Graphs of 32 to
-200 nodes do equally well; one per token, or none, about doubles it. ncu adds about a microsecond to each launch.
+The overhead comes from having any of CUPTI's records on, and most of it lies between tokens, on the host. The buffers'
+size and place and the clock change it by a point at most. Graphs of 96 nodes do best; one per token, or none, about
+doubles it. ncu adds about a microsecond to each launch.
 """
 
 import argparse

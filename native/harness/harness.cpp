@@ -1,6 +1,7 @@
 // The Python module that the worker process imports. It is compiled together with each op's rig-binding.h.
 #include "binding.h"
 #include "model.h"
+#include "rehearsal.h"
 
 #include <cstdio>
 
@@ -88,6 +89,8 @@ PYBIND11_MODULE(tuner_harness, m) {
     m.def("install_built_in", ggml_tuner_install_built_in);
     m.def("count", ggml_tuner_count);
     m.def("dispatches", dispatches);
+    m.def("begin_rehearsal", rehearsal::begin);
+    m.def("finish_rehearsal", rehearsal::finish);
     m.def("quantize", quantize);
     m.def("row_bytes", [](const std::string & type, int64_t k) { return ggml_row_size(type_named(type), k); });
     m.def("block_size", [](const std::string & type) { return ggml_blck_size(type_named(type)); });

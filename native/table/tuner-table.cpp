@@ -52,6 +52,7 @@ struct table {
     bool                     counting   = log;
     void * (*lend)(size_t)              = nullptr;
     const tuner_stopwatch * stopwatch   = nullptr;
+    tuner_defer_fn          defer       = nullptr;
 
     std::atomic<bool> split{ false };
 
@@ -127,6 +128,9 @@ bool ggml_tuner_active(void) {
 tuner_choice ggml_tuner_choose(const tuner_request * request, const char * tensor) {
     table &      t      = the_table();
     tuner_choice choice = t.find(*request);
+    if (t.defer) {
+        return {};
+    }
     if (t.lend && choice.workspace_bytes > 0) {
         choice.lent_workspace = t.lend(choice.workspace_bytes);
     }
@@ -207,6 +211,14 @@ void ggml_tuner_each_dispatch(tuner_dispatch_fn visit, void * user) {
 void ggml_tuner_lend_workspace(void * (*allocate)(size_t)) {
     the_table().lend = allocate;
     ++the_table().generation;
+}
+
+void ggml_tuner_rehearse(tuner_defer_fn defer) {
+    the_table().defer = defer;
+}
+
+tuner_defer_fn ggml_tuner_rehearsal(void) {
+    return the_table().defer;
 }
 
 const tuner_stopwatch * ggml_tuner_stopwatch(void) {

@@ -46,6 +46,10 @@ TUNER_API bool ggml_tuner_offer_stopwatch(const struct tuner_stopwatch * stopwat
 // A model is being split by rows or tensors. No record was measured that way, so GPUs run stock from here on.
 TUNER_API void ggml_tuner_tensors_are_split(void);
 
+// Null, except in a rehearsal. Then no kernel is launched, and what a driver must compile for one is handed to this.
+typedef void (*tuner_defer_fn)(void (*work)(void * data), void * data);
+TUNER_API tuner_defer_fn ggml_tuner_rehearsal(void);
+
 // For generated tables, as their library is loaded and unloaded.
 
 TUNER_API void ggml_tuner_add(const struct tuner_entry * entries, size_t count);
@@ -62,6 +66,7 @@ TUNER_API void ggml_tuner_install_built_in(void);
 TUNER_API void ggml_tuner_count(bool on);
 TUNER_API void ggml_tuner_each_dispatch(tuner_dispatch_fn visit, void * user);
 TUNER_API void ggml_tuner_lend_workspace(void * (*allocate)(size_t bytes));
+TUNER_API void ggml_tuner_rehearse(tuner_defer_fn defer);
 TUNER_API const struct tuner_stopwatch * ggml_tuner_stopwatch(void);
 
 #ifdef __cplusplus

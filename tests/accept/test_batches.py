@@ -57,11 +57,11 @@ def test_a_range_ends_where_stock_overtakes(edge, low):
 
     stock = Baseline(Measurement(Outcome.OK))
     runner = SimpleNamespace(
-        open=lambda _, roughly: stock, guarded=lambda work: work(), worker=SimpleNamespace(call=trial)
+        open=lambda _, roughly: stock, guarded=lambda work: work(), rehearse=list, worker=SimpleNamespace(call=trial)
     )
     finalist = Finalist(Trial(Matmul("q4_K", 64, 256).at(32), "rows", (), stock.verdict), None)
     assert size_range.widest(runner, finalist, 16).sizes == range(low, 33)
-    time_for_one_probe = iter([True, False]).__next__
+    time_for_one_probe = iter([True, True, False]).__next__
     assert size_range.widest(runner, finalist, 16, time_for_one_probe).sizes == range(max(low, 31), 33)
 
 

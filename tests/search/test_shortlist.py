@@ -9,6 +9,7 @@ from tuner.core.records import Measurement, Outcome, Trial
 from tuner.core.target import Target
 from tuner.database.target_store import TargetStore
 from tuner.llamacpp.model import estimate, resolve
+from tuner.search import opening
 from tuner.search.shortlist import Shortlist
 from tuner.targets.solvers.mmvq import MMVQ
 from tuner.targets.spaces import space as spaces
@@ -47,6 +48,22 @@ def test_a_weight_type_without_records_learns_from_the_others(nothing_shipped, s
     won(store, Matmul("q6_K", 4096, 4096), 16)
     won(store, Matmul("q4_K", 768, 2048, "mul_mat_id", 1, 1, 128, 8), 3)
     assert suggested(store) == [16]
+
+
+def test_a_new_weight_type_also_gets_each_solvers_first_configs(nothing_shipped, store, tree):
+    hopper, problem = spaces.installed()["hopper"], Matmul("iq4_xs", 4096, 4096)
+    for k in range(1024, 8192, 1024):
+        store.put(stored.record(Matmul("q4_K", 4096, k), stored.entry(MMVQ, 5.0, nwarps=4)))
+    grids = {one: hopper.legal(one, problem, tree, "sm_90", 132) for one in hopper.solvers_for(problem, tree)}
+    chosen = opening.likeliest(Shortlist(store), hopper, problem, grids)
+    assert (len(chosen), {kernel.solver for kernel in chosen}) == (10, set(grids))
+
+
+def test_every_first_choice_goes_ahead_and_then_those_of_the_largest_problems():
+    kernel = MMVQ.kernel(PROBLEM, stored.config(MMVQ))
+    choices = [(rank, share) for rank in range(3) for share in (0.05, 0.4)]
+    ordered = sorted(choices, key=lambda choice: opening.turn(kernel, *choice))
+    assert ordered == [(0, 0.4), (0, 0.05), (1, 0.4), (2, 0.4), (1, 0.05), (2, 0.05)]
 
 
 def test_a_card_of_the_same_architecture_counts_more_than_another(nothing_shipped, store):

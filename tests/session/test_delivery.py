@@ -137,6 +137,18 @@ def test_a_record_from_an_earlier_run_is_checked_on_the_built_files_alone(run):
     assert (serving(run), withdrawn["key"], "logits" in withdrawn["reason"]) == ({good: "right"}, wrong.key, True)
 
 
+@pytest.mark.parametrize(("recorded_us", "left_out"), [(0.001, False), (1e9, True)])
+def test_a_current_record_is_left_out_in_turn_only_once_stock_has_caught_up(run, monkeypatch, recorded_us, left_out):
+    problem, asked = problem_of(run, 256), []
+    [record] = decision_for(run, {problem: "right"}).records
+    best = dataclasses.replace(record.best, time_us=recorded_us)
+    earlier = Decision([dataclasses.replace(record, entries=(best, record.stock))], [])
+    earlier.put_into(run.session.store)
+    monkeypatch.setattr(whole_model.together, "costly", lambda _, __, problems, ___: asked.extend(problems) or {})
+    whole_model.Check(run.session.searcher, run.workload, 0.05).of(earlier)
+    assert asked == [problem] * left_out
+
+
 @pytest.mark.parametrize("fault", ["slow_once_built_in", "wrong_once_built_in"])
 def test_a_fault_that_only_the_built_files_show_delivers_stock(run, fault):
     problem = problem_of(run, 256)

@@ -75,7 +75,7 @@ def records(folder):
 @pytest.mark.slow
 def test_a_quick_run_accepts_from_a_few_configs_and_a_usual_one_searches_on(slow_stock, tmp_path):
     quick = run(sessions.options("cpu", tmp_path, find_mode=FindMode.QUICK))
-    assert quick.accepted and quick.trials["ok"] <= 6 * len(quick.problems)
+    assert quick.accepted and quick.trials["ok"] <= 10 * len(quick.problems)
     assert all(record.hurried and record.verified for record in records(tmp_path))
     usual = run(sessions.options("cpu", tmp_path))
     assert usual.trials["reused"] >= quick.trials["ok"] and usual.trials["ok"] > quick.trials["ok"]

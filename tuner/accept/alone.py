@@ -15,8 +15,6 @@ from tuner.measure.workload import Job
 from tuner.support import progress
 
 TRIES = 3
-# Timing a finalist takes about as long as replaying it.
-_REPLAYS_PER_PROBLEM = 2
 
 
 def decide(
@@ -48,7 +46,7 @@ def decide(
                 if isinstance(measured, Measurement):
                     trials.overturn(finalist.trial, measured)
                 elif measured.passes(min_gain):
-                    spare = partial(in_time, len(faster) + _REPLAYS_PER_PROBLEM * (len(turn) - done))
+                    spare = partial(in_time, len(faster) + sum(map(_least_work, list(turn)[done:])))
                     if isinstance(covered := size_range.widest(runner, finalist, floors[problem], spare), Measurement):
                         trials.overturn(finalist.trial, covered)
                     else:
@@ -67,6 +65,11 @@ def decide(
                     trials.overturn(turn[problem].trial, verdict)
                 update(sum(not finalists for finalists in waiting.values()) / len(waiting))
     return list(records.values())
+
+
+def _least_work(problem: Problem) -> int:
+    """In replays, which take about as long as timing it does. A deep one must reach down to an empty context."""
+    return 2 + (len(problem.probes(1)) // 2 if problem.least_depth else 0)
 
 
 def stock_record(store: TargetStore, job: Job) -> Record:

@@ -26,6 +26,7 @@ def widest(
     """
     covered = finalist.trial.problem
     waiting, slower = covered.probes(floor), None
+    runner.rehearse((covered.at(size), finalist.loadable) for size in (waiting if in_time() else ()))
     while waiting and (covered.least_depth or in_time()):
         size = waiting.pop(0)
         if isinstance(faster := _faster(runner, finalist, covered.at(size)), Measurement):

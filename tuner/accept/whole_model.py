@@ -83,7 +83,10 @@ class Check:
         return self._runner.guarded(partial(together.missed, stepper, contents, names)) is None
 
     def _stands(self, record: Record) -> bool:
-        return record == self.searcher.trials.store.current_record(record.problem)
+        """Whether it is current, and stock has not caught up with it since."""
+        [job] = (job for job in self.workload.jobs if job.problem == record.problem.tuned_at)
+        ahead = (job.baseline.verdict.time_us or 0) >= (1 + self.min_gain) * record.best.time_us
+        return ahead and record == self.searcher.trials.store.current_record(record.problem)
 
     def _has_served(self, record: Record) -> bool:
         """Its config, on this machine, if with other sources."""

@@ -23,6 +23,10 @@ class Timer(Protocol):
     def loading_seconds(self) -> float:
         """What the driver may take to compile the kernels of one call, before that counts as a hang."""
 
+    @property
+    def sleeps(self) -> bool:
+        """Whether the device must be woken after a pause, before it is timed."""
+
     def calls_per_pass(self, cold_calls: int, call_bytes: int, call_operations: int) -> int:
         """How many are timed at once. It takes `cold_calls` to come round to the same operands."""
 

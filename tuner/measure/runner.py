@@ -1,16 +1,18 @@
 """Runs things on the device, and says whose fault it is when the worker dies."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 
 from tuner.build.candidates import Builder
+from tuner.core.loadable import Loadable
 from tuner.core.problem import Problem
 from tuner.core.records import Measurement, Outcome
 from tuner.measure.disturbance import Retaker
 from tuner.measure.worker.bench import Baseline, Bench
 from tuner.measure.worker.supervisor import SET_UP_SECONDS, DeviceLost, Died, R, Worker
-from tuner.support import progress
+from tuner.support import process, progress
 from tuner.support.errors import MachineFault, TunerError
 
 _MAX_DEVICE_LOSSES = 3
@@ -58,6 +60,18 @@ class Runner:
                 f"device or its driver. {self.builder.backend.compiler_advice}"
             )
         return baseline
+
+    def rehearse(self, pairs: Iterable[tuple[Problem, Loadable]]) -> None:
+        """Lets the driver compile them side by side. Any fault is left for a kernel's own trial."""
+        if not self.builder.backend.driver_compiles:
+            return
+        kernels: dict[Problem, list[Loadable]] = {}
+        for problem, kernel in pairs:
+            kernels.setdefault(problem, []).append(kernel)
+        with suppress(Died, MemoryError):
+            self.again_if_lost(
+                partial(self.worker.call, SET_UP_SECONDS, Bench.rehearse, kernels, process.usable_cores())
+            )
 
     def guarded(self, work: Callable[[], R]) -> R | Measurement:
         """What `work` gives or, if a kernel takes the worker or the device down, that as the kernel's outcome."""

@@ -2,8 +2,10 @@
 
 import dataclasses
 import math
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
+from typing import TypeVar
 
 from tuner.build import fitness
 from tuner.build.candidates import Compiled, Refused
@@ -17,12 +19,15 @@ from tuner.measure.runner import Runner
 from tuner.measure.tracing import TracingWorker
 from tuner.measure.worker.bench import Bench
 from tuner.measure.worker.supervisor import timeout_for
-from tuner.support import progress
+from tuner.support import process, progress
 from tuner.targets.solvers.solver import Kernel
 from tuner.targets.spaces.space import Architecture
 
+T = TypeVar("T")
+
 _QUIET_JITTER = 0.01
 _HOPELESS = 2.0
+_REHEARSED_PER_CORE = 4
 
 
 @dataclass(frozen=True)
@@ -57,6 +62,15 @@ class TrialRunner:
         if isinstance(built, Compiled) and result.outcome == Outcome.OK:
             self.tracing.expect((trial, built.loadable), Trial(problem, STOCK, (), baseline.verdict))
         return trial
+
+    def rehearsed(
+        self, due: Sequence[T], what: Callable[[T], tuple[Problem, Compiled | Refused | None]]
+    ) -> Iterator[T]:
+        """The same trials. The next few are rehearsed together, so that a deadline wastes little."""
+        size = _REHEARSED_PER_CORE * process.usable_cores()
+        for part in (due[at : at + size] for at in range(0, len(due), size)):
+            self.runner.rehearse((p, built.loadable) for p, built in map(what, part) if isinstance(built, Compiled))
+            yield from part
 
     def keep(self, trial: Trial) -> None:
         self.store.add(trial)

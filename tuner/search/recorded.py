@@ -62,13 +62,14 @@ def try_all(trials: TrialRunner, problems: Sequence[Problem]) -> list[Trial]:
     made, store, builder = [], trials.store, trials.runner.builder
     while pairs := [(problem, kernel) for problem in problems for kernel in _untried(store, builder, problem)]:
         built = builder.build(kernel for _, kernel in pairs)
-        for problem, kernel in pairs:
+        due = [(problem, built[kernel], kernel) for problem, kernel in pairs]
+        for problem, compiled, kernel in trials.rehearsed(due, lambda one: one[:2]):
             record = store.record(problem)
             assert record
             store.note(
                 problem, f"its record is verified {'again' if record.verified else 'first'}", _why(store, record)
             )
-            made.append(trials.run(problem, kernel, built[kernel]))
+            made.append(trials.run(problem, kernel, compiled))
     return made
 
 

@@ -2,15 +2,17 @@
 
 import itertools
 import math
+import operator
 from collections import Counter
-from collections.abc import Collection, Generator, Iterator, Sequence
+from collections.abc import Callable, Collection, Generator, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 from tuner.build.candidates import Batch, Builder, Refused, require_a_working_compiler
+from tuner.core.config import STOCK
 from tuner.core.problem import Problem
 from tuner.core.records import Outcome, Trial
 from tuner.measure.profiles import Profiler
@@ -105,15 +107,16 @@ class Searcher:
         if not builder.backend.compiles_while_timing:
             yield
             return
-        kernels, records = [builder.backend.read_kernel], []
+        kernels, readings = [builder.backend.read_kernel], list[Callable[[], object]]()
         for problem in problems:
             if record := store.record(problem):
                 kernels += recorded.likely(store, builder, problem, record)
-                records.append(record)
-            elif mode == FindMode.QUICK:
-                kernels += self._likeliest(problem)
+                readings.append(partial(store.stale, record))
+            else:
+                kernels += self._likeliest(problem) if mode == FindMode.QUICK else []
+                readings.append(partial(store.own_code, problem, STOCK))
         with builder.ahead(kernels, _CORES_FOR_MEASURING), ThreadPoolExecutor(1) as reader:
-            reader.map(store.stale, records)
+            reader.map(operator.call, readings)
             yield
 
     def variants(self, leaders: Sequence[Trial]) -> list[Trial]:
@@ -141,16 +144,23 @@ class Searcher:
         return opening.likeliest(self._shortlist, self.space, problem, grids)
 
     def _suggested(self, searches: Sequence[SolverSearch], limits: Limits) -> Iterator[Trial]:
-        """Every problem's first choice, then every second, so that a lack of time costs the least likely."""
-        lists = []
+        """Every problem's first choice, however late it is, and then the others that are worth most."""
+        due = []
         for problem, group in itertools.groupby(searches, lambda search: search.job.problem):
             own = {search.solver: search for search in group}
-            lists.append([(own[kernel.solver], kernel) for kernel in self._likeliest(problem)])
-        due = [(search, kernel) for search, kernel in opening.in_turn(lists) if search.study.wants(kernel.config)]
-        due.sort(key=lambda pair: pair[1].solver.own_unit)
-        with progress.task("Trying the likeliest configs") as update, self._builder.start(k for _, k in due) as batch:
-            for done, (search, kernel) in enumerate(due, 1):
-                if not (built := batch.result(kernel, limits.seconds_left)) or limits.seconds_left == 0:
+            due += [(own[kernel.solver], kernel, rank) for rank, kernel in enumerate(self._likeliest(problem))]
+        due = [(search, kernel, rank) for search, kernel, rank in due if search.study.wants(kernel.config)]
+        due.sort(key=lambda one: opening.turn(one[1], one[2], one[0].job.share))
+        with (
+            progress.task("Trying the likeliest configs") as update,
+            self._builder.start(k for _, k, _ in due) as batch,
+        ):
+            ready = self.trials.rehearsed(
+                due, lambda one: (one[0].job.problem, batch.result(one[1], limits.seconds_left))
+            )
+            for done, (search, kernel, rank) in enumerate(ready, 1):
+                left = limits.seconds_left if rank else None
+                if left == 0 or not (built := batch.result(kernel, left)):
                     break
                 if isinstance(built, Refused):
                     require_a_working_compiler(batch.results(limits.seconds_left), least=4)
@@ -195,10 +205,11 @@ class Searcher:
                     loaded = len(built)
                 pairs = _pairs(searches, list(built))
                 batch = begin([search for search, _ in pairs]) if builder.backend.compiles_while_timing else None
-                for search, kernel in pairs:
+                due = [(search.job.problem, built[kernel], search, kernel) for search, kernel in pairs]
+                for problem, compiled, search, kernel in self.trials.rehearsed(due, lambda one: one[:2]):
                     if limits.seconds_left == 0:
                         return
-                    trial = self.trials.run(search.job.problem, kernel, built[kernel], search.best)
+                    trial = self.trials.run(problem, kernel, compiled, search.best)
                     search.tell(trial)
                     yield trial
                 steering.widen_the_starved(searches, self.profiler.trace_due())

@@ -47,6 +47,10 @@ class Shortlist:
             chosen.append(best)
         return chosen
 
+    def knows(self, problem: Problem) -> bool:
+        """Whether a solver has won on its op and weight type."""
+        return any(r.tuned for r in self.store.database.records.of_kind(self.store.target.backend, problem.kind))
+
     def _neighbours(self, problem: Problem, solvers: Mapping[str, Solver[Any]]) -> list[tuple[Record, float]]:
         """The nearest that one of these solvers has won, on any target of the backend, each with its weight."""
         here = self.store.target

@@ -18,7 +18,8 @@ _MARGIN = 1.15
 _SPARE_SECONDS = 4.5
 _COUNTERS_SECONDS = 30.0
 # Of the time that is left.
-_MOST_FOR_CHECKS, _LEAST_FOR_THE_SEARCH, _MOST_FOR_FINALISTS = 0.7, 0.2, 0.12
+_MOST_FOR_CHECKS, _LEAST_FOR_THE_SEARCH, _MOST_FOR_FINALISTS = 0.7, 0.15, 0.12
+_LEAST_FOR_A_QUICK_SEARCH = 0.12
 _FINALIST_SECONDS = 20.0
 
 
@@ -66,6 +67,9 @@ class Budget:
         progress.say(f"{duration.spelled(needed)} are set aside for the final checks.")
         for_finalists = min(_FINALIST_SECONDS * len(survey.workload.step_seconds), _MOST_FOR_FINALISTS * left)
         search = max(end - needed - for_finalists, now + _LEAST_FOR_THE_SEARCH * left)
+        if survey.workload.brief:
+            # Its trials are few, and count for more than the finalists' order does.
+            search = max(end - needed, now + _LEAST_FOR_A_QUICK_SEARCH * left)
         confirming = end - delivering - _MARGIN * pace.whole_model_seconds([survey])
         times = Times(search, end - needed, in_time_for(survey, confirming), end - delivering)
         return dataclasses.replace(model, workload=survey.workload), times

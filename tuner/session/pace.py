@@ -13,7 +13,7 @@ _PASSES_PER_PROBLEM = 90
 _STEPS_OF_GENERATION, _STEPS_OF_A_PROMPT = 420, 90
 _LONG_COMPARISON_STEPS, _LONG_COMPARISON_BELOW_SECONDS = 2000, 2 / 128
 _BISECTION_SECONDS = 4.0
-_TABLE_SECONDS = 5.0
+_PUBLISHING_SECONDS, _TABLE_SECONDS = 2.0, 7.0
 _TABLE_SECONDS_PER_PROBLEM = 0.3
 _OPENINGS_PER_PROBE = 0.4
 _BRIEF_SHARE = 0.7
@@ -38,7 +38,7 @@ class Surveyed:
     @property
     def replay_seconds(self) -> float:
         """For each of many. The driver starts their processes partly in turn."""
-        return (self.start_seconds + self.opening_seconds) / max(self.replays_at_once / 2, 1)
+        return (min(self.replays_at_once, 2) * self.start_seconds + self.opening_seconds) / self.replays_at_once
 
 
 def confirm_seconds(surveys: Collection[Surveyed]) -> list[float]:
@@ -57,19 +57,24 @@ def confirm_seconds(surveys: Collection[Surveyed]) -> list[float]:
 
 def whole_model_seconds(surveys: Collection[Surveyed], at_worst: bool = False) -> float:
     bisections = at_worst * _BISECTION_SECONDS * sum(len(survey.workload.step_seconds) for survey in surveys)
-    return bisections + sum(_in_the_model(one, 0) * (_BRIEF_SHARE if one.workload.brief else 1) for one in surveys)
+    checks = (_in_the_model(one, 0) * (_BRIEF_SHARE if one.workload.brief else 1) for one in surveys)
+    return max(bisections + sum(checks), _table_seconds([one for one in surveys if one.workload.brief]))
 
 
 def deliver_seconds(surveys: Collection[Surveyed]) -> float:
-    """A quick run's table is compiled during the check of the whole model."""
-    problems = {problem for survey in surveys if not survey.workload.brief for problem in survey.problems}
-    table = bool(problems) * _TABLE_SECONDS + _TABLE_SECONDS_PER_PROBLEM * len(problems) / process.usable_cores()
-    return table + sum(_in_the_model(survey, _LONG_COMPARISON_STEPS) for survey in surveys)
+    table = _table_seconds([survey for survey in surveys if not survey.workload.brief])
+    return _PUBLISHING_SECONDS + table + sum(_in_the_model(survey, _LONG_COMPARISON_STEPS) for survey in surveys)
 
 
 def final_seconds(surveys: Collection[Surveyed]) -> float:
     """Without the finalists' timing, which takes what time there is."""
     return sum(confirm_seconds(surveys)) + whole_model_seconds(surveys) + deliver_seconds(surveys)
+
+
+def _table_seconds(surveys: Collection[Surveyed]) -> float:
+    """A quick run's is compiled during the check of the whole model."""
+    problems = {problem for survey in surveys for problem in survey.problems}
+    return bool(problems) * _TABLE_SECONDS + _TABLE_SECONDS_PER_PROBLEM * len(problems) / process.usable_cores()
 
 
 def _in_the_model(survey: Surveyed, more_if_fast: int) -> float:

@@ -111,7 +111,7 @@ def build(
 
     cache_bytes = max(device.cache_bytes, architecture.cache_mb << 20)
     folders = [built.bin, *toolchain.library_folders]
-    setup = Setup(module, folders, device.pin, device.ggml_name, threads, cache_bytes, backend.timer)
+    setup = Setup(module, folders, device.pin, device.ggml_name, threads, cache_bytes, backend.timer_for(device))
     limits = options.counters, options.max_workspace_mb << 20
     return DeviceBuild(
         device, space, built, builder, setup, tracer.result(), *limits, warnings, time.monotonic() - started

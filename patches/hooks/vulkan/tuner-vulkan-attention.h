@@ -21,6 +21,9 @@ public:
         const bool runs        = has_shader(plan) && bytes <= limits.maxStorageBufferRange &&
                           split * call.tokens <= limits.maxComputeWorkGroupCount[0] && fits(plan, keys->type, values->type) &&
                           (!may_convert || fits(plan, GGML_TYPE_F16, GGML_TYPE_F16));
+        if (runs && ggml_tuner_rehearsal()) {
+            rehearse(plan, may_convert);
+        }
         return runs ? int64_t(bytes) : TUNER_DECLINE;
     }
 
@@ -83,11 +86,21 @@ private:
         return own;
     }
 
+    vk_fa_pipeline_state state_of(const tuner_attention_plan & plan, ggml_type key_type, ggml_type value_type, bool mask_first) const {
+        const uint32_t size = call.head_size;
+        return get_fa_pipeline_state(device, tiles(plan), size, size, true, sums_in_float32(), true, mask_first, false, false, key_type, value_type);
+    }
+
+    // The pipeline that upstream is likely to ask for. For many tokens and cells, it reads the mask first.
+    void rehearse(const tuner_attention_plan & plan, bool converts) const {
+        const bool mask_first = call.tokens >= 32 && call.tokens * call.depth > 32768 && call.depth >= 16 * plan.tile_cells;
+        const auto state      = state_of(plan, converts ? GGML_TYPE_F16 : keys->type, converts ? GGML_TYPE_F16 : values->type, mask_first);
+        compile([on = device, wanted = placeholder(state)]() mutable { ggml_vk_load_shaders(on, wanted); });
+    }
+
     // Upstream has a recipe for each state in its map. What it settles later, such as the mask's use, changes no size.
     bool fits(const tuner_attention_plan & plan, ggml_type key_type, ggml_type value_type) const {
-        const uint32_t size  = call.head_size;
-        const auto     state = get_fa_pipeline_state(device, tiles(plan), size, size, true, sums_in_float32(), true, false, false, false,
-                                                     key_type, value_type);
+        const auto state = state_of(plan, key_type, value_type, false);
         static std::map<vk_fa_pipeline_state, bool> known[GGML_VK_MAX_DEVICES];
         static std::mutex                           mutex;
         std::lock_guard<std::mutex>                 lock(mutex);

@@ -31,10 +31,10 @@ public:
     pipeline_maker(ggml_backend_vk_context * ctx, const occasion & now, const tuner_pipeline & plan) :
         ctx(ctx), device(ctx->device), now(now), plan(plan) {}
 
-    variant make(const ggml_tensor * input) {
+    bool can_make(const ggml_tensor * input) {
         const bool found = is_vector(plan) ? from_vector() : plan.shader == TUNER_SHADER_INTEGER_TILES ? from_integer_tiles() : from_tiles(input);
         if (!found) {
-            return {};
+            return false;
         }
         for (size_t at = 0; at < TUNER_CONSTANTS; ++at) {
             if (plan.constants[at] != TUNER_AS_STOCK) {
@@ -47,9 +47,10 @@ public:
             made_as.bytes = plan.own_words * sizeof(uint32_t);
             name          = "own_shader";
         }
-        const bool fits = within_limits(device, made_as, plan.subgroup_size, plan.shader == TUNER_SHADER_COOPMAT2);
-        return fits ? variant{ created(), input_type } : variant{};
+        return within_limits(device, made_as, plan.subgroup_size, plan.shader == TUNER_SHADER_COOPMAT2);
     }
+
+    variant make() { return { created(), input_type }; }
 
 private:
     bool take_recipe(const vk_pipeline & stock) {
@@ -156,8 +157,8 @@ private:
 
     ggml_backend_vk_context * ctx;
     vk_device &               device;
-    const occasion &          now;
-    const tuner_pipeline &    plan;
+    const occasion            now;
+    const tuner_pipeline      plan;
     recipe                    made_as;
     std::string               name;
     ggml_type                 input_type = GGML_TYPE_F32;
@@ -178,9 +179,11 @@ static const variant & variant_for(ggml_backend_vk_context * ctx, const occasion
     static auto &               made = *new std::map<key, variant>;
     static std::mutex           mutex;
     std::lock_guard<std::mutex> lock(mutex);
-    auto                        found = made.find({ now, plan });
-    if (found == made.end()) {
-        found = made.emplace(key{ now, plan }, pipeline_maker(ctx, now, plan).make(input)).first;
+    const auto [found, is_new] = made.try_emplace({ now, plan });
+    if (is_new) {
+        if (pipeline_maker maker(ctx, now, plan); maker.can_make(input)) {
+            compile([maker, &own = found->second]() mutable { own = maker.make(); });
+        }
     }
     return found->second;
 }

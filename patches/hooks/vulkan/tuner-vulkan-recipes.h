@@ -2,6 +2,7 @@
 #pragma once
 
 #include "tuner-spirv.h"
+#include "tuner-table.h"
 
 namespace tuner {
 
@@ -13,6 +14,15 @@ static recipe recipe_of(vk_device & device, const vk_pipeline & stock) {
     ggml_vk_load_shaders(device);
     wanted_recipe = nullptr;
     return found;
+}
+
+// In a rehearsal it is put off, and then runs beside others.
+template <typename Work> static void compile(Work work) {
+    if (const tuner_defer_fn defer = ggml_tuner_rehearsal()) {
+        defer([](void * own) { (*std::unique_ptr<Work>(static_cast<Work *>(own)))(); }, new Work(std::move(work)));
+    } else {
+        work();
+    }
 }
 
 static spirv_needs needs_of(const recipe & made_as) {

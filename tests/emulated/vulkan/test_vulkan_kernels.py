@@ -110,6 +110,21 @@ def test_random_legal_configs_of_attention_are_right_and_valid(variables, tmp_pa
     assert log.read_text() == ""
 
 
+def test_a_rehearsal_compiles_each_pipeline_once_and_leaves_it_right(tmp_path):
+    with lavapipe.session(**lavapipe.validating(log := tmp_path / "validation.log")) as session:
+        attention, scalar = ATTENTION[-3], vulkan_attention.SCALAR
+        [config] = session.space.legal(scalar, attention, session.builder.tree, session.device.arch, 64).sample(1)
+        pairs = [*drawn(session, MATVEC, COMMON[:4], FEW, {}), *drawn(session, COOPMAT, COMMON[:2], MANY, {})]
+        loadables = session.builder.loadables([kernel for _, kernel in pairs])
+        matmuls = {problem: [loadable] * 2 for (problem, _), loadable in zip(pairs, loadables, strict=True)}
+        assert [session.worker.call(300, Bench.rehearse, matmuls, 3) for _ in range(2)] == [len(pairs), 0]
+        pairs.append((attention, scalar.kernel(attention, config)))
+        assert session.worker.call(300, Bench.rehearse, {attention: session.builder.loadables([pairs[-1][1]])}, 3) == 1
+        assert {verdict(session, *pair).outcome for pair in pairs} == {Outcome.OK}
+        session.worker.finish()
+    assert log.read_text() == ""
+
+
 def test_attention_that_is_wrong_is_rejected_and_what_the_device_cannot_run_is_declined(tmp_path, monkeypatch):
     header = lavapipe.FOLDER / "unsound-attention.h"
     solver = AttentionSolver("unsound_attention", header, PLAIN_TEMPLATE, {"plan": range(8)})

@@ -3,8 +3,9 @@
 import dataclasses
 import math
 import statistics
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from types import ModuleType
 
@@ -21,6 +22,7 @@ from tuner.llamacpp.placement import Placement
 from tuner.measure.worker.model import Model, Output, Reading, Routes
 from tuner.measure.worker.rig import TabledRig
 from tuner.measure.worker.table import Contents, Dispatch, Table
+from tuner.measure.worker.waking import AS_USUAL, Waker
 from tuner.support.errors import InputError
 
 # Also for the candidates' workspace.
@@ -54,7 +56,7 @@ class Bench:
         target: str,
     ) -> None:
         self._harness, self._session, self._cache_bytes = harness, session, cache_bytes
-        self._timer = timer
+        self._timer, self._waker = timer, Waker(timer.sleeps)
         self._device = harness.Device(device, threads)
         self._table = Table(harness)
         self._table.target = target
@@ -74,7 +76,8 @@ class Bench:
         self._model = None
         problem = Matmul.reading(self._timer.bandwidth_bytes(self._cache_bytes), self._harness)
         new = self._new_rig(problem, 0, 0)
-        return new.rig.call_bytes / (min(new.time(reader) for _ in range(5)) - new.time_neighbour()) * 1e6
+        with self._waker.awake(partial(new.time, reader)):
+            return new.rig.call_bytes / (min(new.time(reader) for _ in range(5)) - new.time_neighbour()) * 1e6
 
     def open(self, problem: Problem, roughly: bool = False) -> Baseline:
         """Sets the problem up, and verifies stock on it. Raises MemoryError if the device has no room.
@@ -109,12 +112,12 @@ class Bench:
         assert found.problem == problem
         return found
 
-    @staticmethod
-    def _baseline(new: TabledRig, roughly: bool) -> Baseline:
+    def _baseline(self, new: TabledRig, roughly: bool) -> Baseline:
         verdict = new.verify(None)
         if verdict.outcome != Outcome.OK:
             return Baseline(verdict)
-        times = np.array([new.time(None) for _ in range(1 if roughly else 9)])
+        with self._waker.awake(partial(new.time, None)):
+            times = np.array([new.time(None) for _ in range(1 if roughly else 9)])
         time = float(np.median(times))
         neighbour = min(new.time_neighbour() for _ in range(1 if roughly else 3))
         jitter = 0 if roughly else float(np.median(np.abs(np.diff(times)))) / time
@@ -130,6 +133,10 @@ class Bench:
         if verdict.outcome != Outcome.OK:
             return verdict
         stock, own = self.time_in_turn(problem, [None, kernel], 1)
+        # One disturbed timing of stock would make a leader of any kernel.
+        if stock[0] > AS_USUAL * self._usual_us(problem):
+            self._waker.suspect_sleep()
+            rounds = max(rounds, 3)
         if own[0] < hopeless * stock[0]:
             more = self.time_in_turn(problem, [None, kernel], rounds - 1)
             stock, own = stock + more[0], own + more[1]
@@ -139,9 +146,24 @@ class Bench:
     def time_in_turn(self, problem: Problem, kernels: Sequence[Loadable | None], rounds: int) -> list[list[float]]:
         """Microseconds per call: for each kernel, one per round. None is stock."""
         times: list[list[float]] = [[] for _ in kernels]
-        for turn in _turns(len(kernels), rounds):
-            times[turn].append(self._opened(problem).time(kernels[turn]))
+        rig = self._opened(problem)
+        with self._waker.awake(partial(rig.time, None), self._usual_us(problem)):
+            for turn in _turns(len(kernels), rounds):
+                times[turn].append(rig.time(kernels[turn]))
         return times
+
+    def _usual_us(self, problem: Problem) -> float:
+        return (problem in self._baselines and self._baselines[problem].verdict.time_us) or math.inf
+
+    def rehearse(self, kernels: Mapping[Problem, Sequence[Loadable]], threads: int) -> int:
+        """Has the driver compile what they will need, side by side, and launches none. Gives the number of jobs."""
+        self._harness.begin_rehearsal()
+        try:
+            for problem, own in kernels.items():
+                self.launch(problem, own)
+        finally:
+            jobs: int = self._harness.finish_rehearsal(threads)
+        return jobs
 
     def verify_alone(self, problem: Problem, kernel: Loadable | None, guard_bytes: int = GUARD_BYTES) -> Measurement:
         """Verifies on new buffers that no other kernel has run on."""
@@ -196,10 +218,15 @@ class Bench:
         """Median seconds per step: for each table, one per round."""
         settling = self._timer.settling_steps
         times: list[list[float]] = [[] for _ in tables]
-        for turn in _turns(len(tables), rounds):
-            model = self._with(tables[turn], batch, depth)
-            seconds = [model.step(step) for step in model.steps(settling + steps, batch)]
-            times[turn].append(statistics.median(seconds[settling:]))
+
+        def timed(contents: Contents, count: int) -> float:
+            model = self._with(contents, batch, depth)
+            seconds = [model.step(step) for step in model.steps(settling + count, batch)]
+            return statistics.median(seconds[settling:])
+
+        with self._waker.awake(partial(timed, tables[0], 1)):
+            for turn in _turns(len(tables), rounds):
+                times[turn].append(timed(tables[turn], steps))
         return times
 
     def trace_steps(self, contents: Contents, batch: int, steps: int, depth: int = 0) -> Traced:

@@ -181,6 +181,8 @@ class Backend(ABC):
     timer: Timer
     compiles_while_timing: bool
     """Whether a compiler can run without disturbing it."""
+    driver_compiles = False
+    """Whether a kernel's first use waits for the driver's compiler."""
     read_kernel: Kernel
     """It only reads a matmul's weights."""
     self_test_header: str | None
@@ -212,6 +214,9 @@ class Backend(ABC):
     def notes(self) -> list[str]:
         """Sentences on why a device is missing, or is not what it seems."""
         return []
+
+    def timer_for(self, device: Device) -> Timer:
+        return self.timer
 
     def has_its_sdk(self) -> bool:
         """If not, its cards go to a backend for any vendor."""

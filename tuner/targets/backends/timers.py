@@ -13,6 +13,7 @@ class HostClock:
 
     settling_steps: int = 0
     loading_seconds: float = 0
+    sleeps = False
 
     def calls_per_pass(self, cold_calls: int, call_bytes: int, call_operations: int) -> int:
         """The CPU takes seconds to multiply a batch by every copy, so each timing takes the next few."""
@@ -32,6 +33,7 @@ class GraphEvents:
     # One step runs directly, and the next is captured.
     settling_steps = 2
     loading_seconds = 0
+    sleeps = False
 
     def calls_per_pass(self, cold_calls: int, call_bytes: int, call_operations: int) -> int:
         """A graph must be long enough to hide the cost of launching it."""
@@ -49,6 +51,7 @@ class GraphEvents:
 class Timestamps:
     """Timestamp queries around a graph's commands."""
 
+    sleeps: bool = True
     # A pipeline is created on its first use.
     settling_steps = 1
     loading_seconds = 120

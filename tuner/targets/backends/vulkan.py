@@ -43,8 +43,8 @@ class Vulkan(Offloading):
     read_kernel = solvers.READ_KERNEL
     self_test_header = None
     device_variables = ("GGML_VK_VISIBLE_DEVICES", "GGML_VK_DISABLE_", "GGML_VK_FORCE_")
-    # A trial waits for the driver to create its pipeline.
-    costs = Costs(trial=0.4, trial_on_one_core=0, test=20)
+    driver_compiles = True
+    costs = Costs(trial=0.1, trial_on_one_core=1.3, test=20)
     compiler_advice = "VULKAN_SDK chooses another glslc."
     direct_launches: Mapping[str, str] = {}
 
@@ -61,6 +61,9 @@ class Vulkan(Offloading):
     def selection(self, device: Device) -> dict[str, str]:
         """llama.cpp passes over a software device unless it is named."""
         return super().selection(device) | (dict(device.pin) if device.software else {})
+
+    def timer_for(self, device: Device) -> Timestamps:
+        return Timestamps(sleeps=not device.software)
 
     def arch_of(self, target: Target) -> str:
         if target.arch.startswith("vulkan_"):
