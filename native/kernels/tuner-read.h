@@ -34,18 +34,19 @@ inline int read_all(const tuner_call & call, int64_t bytes) {
 
 #else
 
-#    include "tuner-matmul.h"
+#    include "tuner-cpu-work.h"
 
 namespace tuner {
 
 // One byte of each cache line brings the whole line, and several streams keep more lines in flight than one does.
 inline int read_all(const tuner_call & call, int64_t bytes) {
-    constexpr int line = 64, streams = 8;
+    constexpr int line = 64, streams = 4, ahead = 1024;
     const int64_t span = bytes / call.cpu.threads / streams;
     const char *  own  = static_cast<const char *>(call.weights) + call.cpu.thread * streams * span;
     int           bits = 0;
     for (int64_t at = 0; at < span; at += line) {
         for (int stream = 0; stream < streams; ++stream) {
+            cpu_work::prefetch(own + stream * span + std::min(at + ahead, span - 1), 1);
             bits ^= own[stream * span + at];
         }
     }

@@ -114,7 +114,8 @@ def test_a_rehearsal_compiles_each_pipeline_once_and_leaves_it_right(tmp_path):
     with lavapipe.session(**lavapipe.validating(log := tmp_path / "validation.log")) as session:
         attention, scalar = ATTENTION[-3], vulkan_attention.SCALAR
         [config] = session.space.legal(scalar, attention, session.builder.tree, session.device.arch, 64).sample(1)
-        pairs = [*drawn(session, MATVEC, COMMON[:4], FEW, {}), *drawn(session, COOPMAT, COMMON[:2], MANY, {})]
+        # Stock runs meanwhile, and this SDK has left out its shaders for many tokens' experts.
+        pairs = [*drawn(session, MATVEC, COMMON[:4], FEW[:6], {}), *drawn(session, COOPMAT, COMMON[:2], MANY[:5], {})]
         loadables = session.builder.loadables([kernel for _, kernel in pairs])
         matmuls = {problem: [loadable] * 2 for (problem, _), loadable in zip(pairs, loadables, strict=True)}
         assert [session.worker.call(300, Bench.rehearse, matmuls, 3) for _ in range(2)] == [len(pairs), 0]

@@ -77,7 +77,7 @@ class Bench:
         problem = Matmul.reading(self._timer.bandwidth_bytes(self._cache_bytes), self._harness)
         new = self._new_rig(problem, 0, 0)
         with self._waker.awake(partial(new.time, reader)):
-            return new.rig.call_bytes / (min(new.time(reader) for _ in range(5)) - new.time_neighbour()) * 1e6
+            return new.rig.call_bytes / (min(new.time(reader) for _ in range(25)) - new.time_neighbour()) * 1e6
 
     def open(self, problem: Problem, roughly: bool = False) -> Baseline:
         """Sets the problem up, and verifies stock on it. Raises MemoryError if the device has no room.
