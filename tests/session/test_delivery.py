@@ -137,7 +137,7 @@ def test_a_record_from_an_earlier_run_is_checked_on_the_built_files_alone(run):
     assert (serving(run), withdrawn["key"], "logits" in withdrawn["reason"]) == ({good: "right"}, wrong.key, True)
 
 
-@pytest.mark.parametrize(("recorded_us", "left_out"), [(0.001, False), (1e9, True)])
+@pytest.mark.parametrize(("recorded_us", "left_out"), [(0.001, False), (1e6, True)])
 def test_a_current_record_is_left_out_in_turn_only_once_stock_has_caught_up(run, monkeypatch, recorded_us, left_out):
     problem, asked = problem_of(run, 256), []
     [record] = decision_for(run, {problem: "right"}).records
