@@ -150,10 +150,10 @@ def test_without_time_for_more_rounds_the_first_few_decide(loss, withdrawn):
 
     def one_round_dissents(tables, steps, rounds):
         asked.append(rounds)
-        return [[1.0] * rounds, [1 - loss] + [1 + loss] * (rounds - 1)]
+        return [[1.0] * rounds, [1 - loss if len(asked) == 1 else 1 + loss] + [1 + loss] * (rounds - 1)]
 
     model.time_in_turn = one_round_dissents
-    assert (together.fault(model, model, {}, until=time.monotonic()) is not None, asked) == (withdrawn, [9])
+    assert (together.fault(model, model, {}, until=time.monotonic()) is not None, sum(asked)) == (withdrawn, 9)
 
 
 def test_the_reported_rates_agree_with_their_ratio_when_the_machine_drifts():

@@ -11,8 +11,9 @@ import pytest
 import sessions
 
 from tuner import database
-from tuner.accept import size_range
+from tuner.accept import replay, size_range
 from tuner.accept.finalists import Finalist
+from tuner.core.config import STOCK
 from tuner.core.ops.matmul import reference
 from tuner.core.ops.matmul.problem import Matmul
 from tuner.core.records import Entry, Measurement, Outcome, Provenance, Record, Trial
@@ -46,7 +47,9 @@ def test_a_config_that_is_wrong_inside_its_range_is_rejected(tmp_path):
         kernel = faulty.CPU.kernel(problem, (("fault", faulty.CPU_FAULTS.index("wrong_at_odd_batches")),))
         trial = sessions.trial(run.session, problem, kernel)
         assert trial.result.outcome == Outcome.OK
-        verdict = size_range.widest(run.session.runner, Finalist(trial, *run.session.builder.loadables([kernel])), 1)
+        entries = Entry(trial.solver, trial.config, 1), Entry(STOCK, (), 2)
+        assert replay.alone(run.session.runner, run.session.store.new_record(problem, *entries)).outcome == Outcome.OK
+        verdict = replay.alone(run.session.runner, run.session.store.new_record(problem.over(33, 64), *entries))
         assert (verdict.outcome, verdict.detail[:16]) == (Outcome.WRONG, "at a batch of 63")
 
 
@@ -55,14 +58,21 @@ def test_a_range_ends_where_stock_overtakes(edge, low):
     def trial(_timeout, _method, problem, *_):
         return Measurement(Outcome.OK, "", 9 if problem.batch >= edge else 11, 10)
 
-    stock = Baseline(Measurement(Outcome.OK))
+    stock, worker = Baseline(Measurement(Outcome.OK)), SimpleNamespace(call=trial)
     runner = SimpleNamespace(
-        open=lambda _, roughly: stock, guarded=lambda work: work(), rehearse=list, worker=SimpleNamespace(call=trial)
+        open=lambda _: stock, asked_for=lambda _: True, guarded=lambda work: work(), rehearse=list, worker=worker
     )
     finalist = Finalist(Trial(Matmul("q4_K", 64, 256).at(32), "rows", (), stock.verdict), None)
     assert size_range.widest(runner, finalist, 16).sizes == range(low, 33)
     time_for_one_probe = iter([True, True, False]).__next__
     assert size_range.widest(runner, finalist, 16, time_for_one_probe).sizes == range(max(low, 31), 33)
+
+
+@pytest.mark.parametrize("floor", [1, 8, 16, 256])
+def test_every_size_that_was_timed_for_a_range_is_verified(floor):
+    top = Matmul("q4_K", 64, 256).at(512)
+    for low in range(floor + 1, 513):
+        assert set(top.over(low, 512).samples) == {size for size in (*top.probes(floor), low) if low <= size < 512}
 
 
 def test_ranges_are_probed_at_odd_and_at_round_sizes():

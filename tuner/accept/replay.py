@@ -17,7 +17,7 @@ from tuner.support import process
 from tuner.support.errors import MachineFault
 
 _SECONDS = 2.0
-_MOST_AT_ONCE = 8
+_MOST_AT_ONCE = 16
 # Of the device's memory. The problem's own are taken as float16.
 _PROCESS_BYTES, _BYTES_PER_VALUE = 1 << 30, 2
 
@@ -62,5 +62,5 @@ def _kernels(runner: Runner, records: Sequence[Record]) -> list[Loadable]:
 
 
 def _verified(worker: Worker, record: Record, kernel: Loadable) -> Measurement:
-    timeout = timeout_for(_SECONDS + record.stock.time_us / 1e6)
-    return worker.call(timeout, Bench.verify_alone, record.problem.tuned_at, kernel)
+    timeout = timeout_for(_SECONDS + (1 + len(record.problem.samples)) * record.stock.time_us / 1e6)
+    return worker.call(timeout, Bench.verify_alone, record.problem, kernel)

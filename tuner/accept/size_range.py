@@ -1,6 +1,5 @@
 """How far below its own size a config may serve. Prompts end in remainders of any length."""
 
-import dataclasses
 from collections.abc import Callable
 from functools import partial
 
@@ -22,14 +21,15 @@ def widest(
     lie on either side of that edge, it is found by halving. Once it is not `in_time`, the range ends where it is,
     if an empty context reaches that.
 
-    Gives the verdict instead if the config is wrong, or fails, at any size that is tried.
+    Gives the verdict instead if the config fails at any size that is tried. Its outputs there are for the replay.
     """
     covered = finalist.trial.problem
     waiting, slower = covered.probes(floor), None
+    timeout = timeout_for(2 * _ROUNDS * runner.open(covered).pass_seconds)
     runner.rehearse((covered.at(size), finalist.loadable) for size in (waiting if in_time() else ()))
     while waiting and (covered.least_depth or in_time()):
         size = waiting.pop(0)
-        if isinstance(faster := _faster(runner, finalist, covered.at(size)), Measurement):
+        if isinstance(faster := _faster(runner, finalist, covered.at(size), timeout), Measurement):
             return faster
         if faster:
             covered = covered.over(size, covered.sizes[-1])
@@ -43,13 +43,11 @@ def widest(
     return covered
 
 
-def _faster(runner: Runner, finalist: Finalist, problem: Problem) -> bool | Measurement | None:
+def _faster(runner: Runner, finalist: Finalist, problem: Problem, timeout: float) -> bool | Measurement | None:
     """None if stock does not fuse at this size, and so never asks for the problem."""
-    baseline = runner.open(problem, roughly=True)
-    if baseline.verdict.outcome != Outcome.OK:
+    if not runner.asked_for(problem):
         return None
-    timeout = timeout_for(2 * _ROUNDS * baseline.pass_seconds)
-    result = runner.guarded(partial(runner.worker.call, timeout, Bench.trial, problem, finalist.loadable, _ROUNDS))
+    result = runner.guarded(partial(runner.worker.call, timeout, Bench.probe, problem, finalist.loadable, _ROUNDS))
     if result.outcome not in (Outcome.OK, Outcome.PRUNED):
-        return dataclasses.replace(result, detail=f"at a {problem.axis} of {problem.sizes[-1]}, {result.detail}")
+        return result.at(problem)
     return (result.cost or 1) <= _MOST_COST

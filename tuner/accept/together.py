@@ -17,13 +17,14 @@ from tuner.measure.worker.table import Contents
 
 T = TypeVar("T")
 
-_TOKENS, _FEW_TOKENS, _MOST_PROMPTS = 128, 16, 8
+_TOKENS, _FEW_TOKENS, _MOST_PROMPTS = 128, 16, 4
 # Six are the fewest that can show a gain at `_CONFIDENCE`.
 _FEW_ROUNDS, _ROUNDS, _MANY_ROUNDS, _TIMES_AS_MANY = 6, 9, 101, 4
 _CHECK_SECONDS, _DECIDING_SECONDS, _LEAVING_OUT_SECONDS = 2.0, 20.0, 10.0
 _LEAVING_OUT_ROUNDS, _WINS_TO_CLEAR = 12, 2
 _CONFIDENCE, _PRECISE = 0.95, 1.06
 _CONFIDENCE_TO_WITHDRAW = 0.99
+_GLANCE_ROUNDS, _PLAIN_GAIN = 3, 1.1
 _GENERATION_ROUND_SECONDS, _PROMPT_ROUND_SECONDS = 2.0, 0.1
 
 
@@ -109,11 +110,14 @@ def _slower(stepper: Stepper, contents: Contents, suspect: bool, until: float | 
     """A few short rounds show a gain. A small loss takes many, and more again where those only hint at it."""
     steps = _steps(stepper.batch, stepper.seconds, _FEW_TOKENS)
 
-    def timed(rounds: int) -> Ratio:
+    def timed(rounds: int, earlier: Sequence[Sequence[float]] = ((), ())) -> Ratio:
         stock, tuned = stepper.time_in_turn([{}, contents], steps, rounds)
-        return speed_up(stock, tuned, _CONFIDENCE_TO_WITHDRAW)
+        return speed_up([*earlier[0], *stock], [*earlier[1], *tuned], _CONFIDENCE_TO_WITHDRAW)
 
-    ratio, many = timed(_ROUNDS), stepper.steps_in(_CHECK_SECONDS / steps, _MANY_ROUNDS)
+    glance = [[], []] if suspect else stepper.time_in_turn([{}, contents], steps, _GLANCE_ROUNDS)
+    if not suspect and all(stock > _PLAIN_GAIN * own for stock, own in zip(*glance, strict=True)):
+        return None
+    ratio, many = timed(_ROUNDS - len(glance[0]), glance), stepper.steps_in(_CHECK_SECONDS / steps, _MANY_ROUNDS)
     if ratio.low <= 1 and many > _ROUNDS:
         for rounds in [many] if suspect else [many, _TIMES_AS_MANY * many]:
             if not _in_time(2 * rounds * steps * stepper.seconds, until):

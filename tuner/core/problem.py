@@ -122,6 +122,12 @@ class Problem(ABC):
     def probes(self, floor: int) -> list[int]:
         """The smaller sizes, above `floor`, at which a config must show that it may serve them, downwards."""
 
+    @property
+    def samples(self) -> list[int]:
+        """The smaller sizes of its range at which its config is verified, downwards."""
+        low = self.sizes[0]
+        return sorted({size for size in (*self.probes(low - 1), low) if low <= size < self.sizes[-1]}, reverse=True)
+
     @abstractmethod
     def runs_at(self, batch: int) -> bool:
         """Whether a step of this many tokens can reach its record."""

@@ -38,6 +38,10 @@ class Measurement:
         """The time as a share of stock's, which drift cancels out of."""
         return self.time_us / self.stock_us if self.time_us and self.stock_us else None
 
+    def at(self, problem: Problem) -> "Measurement":
+        """Says at which size of a range it was found."""
+        return dataclasses.replace(self, detail=f"at a {problem.axis} of {problem.sizes[-1]}, {self.detail}")
+
 
 class TracedLaunch(TypedDict):
     """It has the other columns of a trace too."""

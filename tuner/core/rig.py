@@ -20,6 +20,10 @@ class Timer(Protocol):
         """The model's steps after a change of table that are not yet like the rest."""
 
     @property
+    def captures(self) -> bool:
+        """Whether those only serve to capture a graph, so that the first has the same kernels."""
+
+    @property
     def loading_seconds(self) -> float:
         """What the driver may take to compile the kernels of one call, before that counts as a hang."""
 
@@ -70,7 +74,7 @@ class Rig(Protocol):
         """Along the op's axis. What does not depend on it stays."""
 
     def checks(self, stock: bool, further_checks: bool) -> Iterator[Judge]:
-        """Writes fresh inputs for each, and knows their reference. The last ones stay for timing.
+        """Writes other inputs for each, and knows their reference. The last ones stay for timing.
 
         The op says what its further checks are, which only some solvers can pass.
         """

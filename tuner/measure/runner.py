@@ -44,14 +44,9 @@ class Runner:
 
     def open(self, problem: Problem, roughly: bool = False) -> Baseline:
         """Readies the problem in the worker. A new worker verifies stock again, so that happens after every fault."""
-        try:
-            baseline = self.again_if_lost(lambda: self.worker.call(SET_UP_SECONDS, Bench.open, problem, roughly))
-        except MemoryError as error:
-            raise NoRoom(f"The device has no memory to measure {problem}: {error}.") from None
-        except Died as error:
-            if not problem.essential:
-                return Baseline(Measurement(Outcome.FAILED, f"stock fails: {error}"))
-            raise TunerError(f"Stock llama.cpp fails on {problem}: {error}") from None
+        baseline = self._with_stock(problem, lambda: self.worker.call(SET_UP_SECONDS, Bench.open, problem, roughly))
+        if isinstance(baseline, Died):
+            return Baseline(Measurement(Outcome.FAILED, f"stock fails: {baseline}"))
         by_design = self.builder.backend.stock_sums_in_half and problem.batch > 1 and "NMSE" in baseline.verdict.detail
         if stock_is_wrong(problem, baseline.verdict) and not by_design:
             raise TunerError(
@@ -60,6 +55,20 @@ class Runner:
                 f"device or its driver. {self.builder.backend.compiler_advice}"
             )
         return baseline
+
+    def asked_for(self, problem: Problem) -> bool:
+        """Readies the problem too, but only sees whether stock dispatches it."""
+        return self._with_stock(problem, partial(self.worker.call, SET_UP_SECONDS, Bench.asked_for, problem)) is True
+
+    def _with_stock(self, problem: Problem, work: Callable[[], R]) -> R | Died:
+        try:
+            return self.again_if_lost(work)
+        except MemoryError as error:
+            raise NoRoom(f"The device has no memory to measure {problem}: {error}.") from None
+        except Died as error:
+            if problem.essential:
+                raise TunerError(f"Stock llama.cpp fails on {problem}: {error}") from None
+            return error
 
     def rehearse(self, pairs: Iterable[tuple[Problem, Loadable]]) -> None:
         """Lets the driver compile them side by side. Any fault is left for a kernel's own trial."""

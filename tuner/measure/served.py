@@ -36,6 +36,8 @@ class Stepper:
     """What a step takes with stock, once that is known."""
     depth: int = 0
     """The tokens that each sequence holds before the first step."""
+    direct: bool = False
+    """Whether a step is timed as the host launches it, without the wait for a graph of it."""
 
     @property
     def test(self) -> str:
@@ -54,7 +56,8 @@ class Stepper:
 
     def time_in_turn(self, tables: Sequence[Contents], steps: int, rounds: int) -> list[list[float]]:
         timeout = self._timeout(len(tables) * rounds * (steps + UNTIMED_STEPS))
-        return self._loaded().call(timeout, Bench.time_steps, tables, self.batch, steps, rounds, self.depth)
+        timing = tables, self.batch, steps, rounds, self.depth, self.direct
+        return self._loaded().call(timeout, Bench.time_steps, *timing)
 
     def trace(self, contents: Contents, steps: int) -> Traced:
         return self._loaded().call(self._timeout(steps), Bench.trace_steps, contents, self.batch, steps, self.depth)

@@ -24,6 +24,8 @@ from tuner.targets.backends.registry import BACKENDS
 from tuner.targets.spaces.space import Space
 
 MINOR_WEIGHT = 0.1
+# In a longer step, the host launches kernels faster than the device runs them.
+_LAUNCHES_COUNT_BELOW_SECONDS = 0.04
 
 Ahead = Callable[[Sequence[Problem]], Container[Problem]]
 """Is told the likely problems before stock is timed on them. It gives those for which a rough time will do."""
@@ -72,7 +74,10 @@ class Workload:
         return 1 << max(int(min(rate * seconds, most)).bit_length() - 1, 8)
 
     def steppers(self, worker: Worker) -> list[Stepper]:
-        return [Stepper(worker, self.served, batch, seconds) for batch, seconds in self.step_seconds.items()]
+        return [
+            Stepper(worker, self.served, batch, seconds, direct=batch > 1 and seconds > _LAUNCHES_COUNT_BELOW_SECONDS)
+            for batch, seconds in self.step_seconds.items()
+        ]
 
 
 def _dispatched(runner: Runner, served: ServedModel, batches: Sequence[int]) -> tuple[list[Dispatch], dict[int, float]]:

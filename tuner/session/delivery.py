@@ -153,7 +153,7 @@ class Delivery:
         return PassedModel(run, logits.closest(compared), speeds, self.session.runner.bandwidth, deep)
 
     def _speed(self, stepper: Stepper, decides: bool, workload: Workload) -> together.EndToEnd:
-        retaker = self.session.runner.retaker
+        retaker, stepper = self.session.runner.retaker, dataclasses.replace(stepper, direct=False)
         speed, _ = retaker.take(lambda: together.speed(stepper, None, decides, self.until, workload.brief))
         # The sensor is one card's.
         if workload.brief or stepper.batch in workload.minor or stepper.served.placement.devices:

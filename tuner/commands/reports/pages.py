@@ -1,5 +1,7 @@
 """The HTML pages. Each is one file with no script, which loads nothing."""
 
+import importlib
+import threading
 from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
@@ -18,6 +20,11 @@ _PALETTE = (
     *("#2f6fed", "#12a594", "#8e5bd9", "#f0932b", "#e5528f", "#55b4e8"),
     *("#7fb83c", "#d9b310", "#b5714a", "#6676a3", "#c9453a", "#3f8f5a", "#9aa3b2"),
 )
+
+
+def import_ahead() -> None:
+    """On its first use matplotlib looks for fonts, for seconds that --budget would not know of."""
+    threading.Thread(target=importlib.import_module, args=(f"{__package__}.charts",)).start()
 
 
 def runs(results: Sequence[Result], remarks: Sequence[str], table: str, path: Path) -> None:

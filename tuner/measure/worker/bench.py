@@ -84,6 +84,19 @@ class Bench:
 
         If `roughly`, stock is timed only once, and its jitter is not known.
         """
+        rig = self._set_up(problem)
+        if problem not in self._baselines:
+            baseline = self._baseline(rig, roughly)
+            if roughly:
+                return baseline
+            self._baselines[problem] = baseline
+        return self._baselines[problem]
+
+    def asked_for(self, problem: Problem) -> bool:
+        """Sets the problem up as `open` does. Stock does not fuse at every size, and then never asks for it."""
+        return self._set_up(problem).dispatched(None).outcome == Outcome.OK
+
+    def _set_up(self, problem: Problem) -> TabledRig:
         self._model = None
         series = problem.series
         if series not in self._rigs or self._rigs[series].problem != problem:
@@ -95,12 +108,7 @@ class Bench:
             if kept := self._rigs.pop(series, None):
                 kept.resize(problem)
             self._rigs[series] = kept or self._new_rig(problem, self._cache_bytes, GUARD_BYTES)
-        if problem not in self._baselines:
-            baseline = self._baseline(self._rigs[series], roughly)
-            if roughly:
-                return baseline
-            self._baselines[problem] = baseline
-        return self._baselines[problem]
+        return self._rigs[series]
 
     def _new_rig(self, problem: Problem, cache_bytes: int, guard_bytes: int) -> TabledRig:
         return TabledRig(
@@ -129,7 +137,15 @@ class Bench:
 
     def trial(self, problem: Problem, kernel: Loadable, rounds: int, hopeless: float = math.inf) -> Measurement:
         """One round is enough for a kernel that takes over `hopeless` times as long as stock."""
-        verdict = self._opened(problem).verify(kernel)
+        return self._timed(self._opened(problem).verify(kernel), problem, kernel, rounds, hopeless)
+
+    def probe(self, problem: Problem, kernel: Loadable, rounds: int) -> Measurement:
+        """A trial whose outputs are left for `verify_alone`, which needs no idle device."""
+        return self._timed(self._opened(problem).dispatched(kernel), problem, kernel, rounds, math.inf)
+
+    def _timed(
+        self, verdict: Measurement, problem: Problem, kernel: Loadable, rounds: int, hopeless: float
+    ) -> Measurement:
         if verdict.outcome != Outcome.OK:
             return verdict
         stock, own = self.time_in_turn(problem, [None, kernel], 1)
@@ -166,8 +182,15 @@ class Bench:
         return jobs
 
     def verify_alone(self, problem: Problem, kernel: Loadable | None, guard_bytes: int = GUARD_BYTES) -> Measurement:
-        """Verifies on new buffers that no other kernel has run on."""
-        return self._new_rig(problem, 0, guard_bytes).verify(kernel)
+        """Verifies on new buffers that no other kernel has run on. A range is verified at the sizes of its probes."""
+        rig = self._new_rig(problem.tuned_at, 0, guard_bytes)
+        if (verdict := rig.verify(kernel)).outcome != Outcome.OK:
+            return verdict
+        for size in problem.samples:
+            rig.resize(smaller := problem.at(size))
+            if rig.dispatched(None).outcome == Outcome.OK and (found := rig.verify(kernel)).outcome != Outcome.OK:
+                return found.at(smaller)
+        return verdict
 
     def launch(self, problem: Problem, kernels: Sequence[Loadable | None]) -> list[Traced]:
         """One call of each, for this process's tracer or for a tool that it runs under. No value is looked at."""
@@ -213,10 +236,12 @@ class Bench:
         return self._with(contents, batch, depth, exactly=True, watched=routes is not None).read(reading, routes)
 
     def time_steps(
-        self, tables: Sequence[Contents], batch: int, steps: int, rounds: int, depth: int = 0
+        self, tables: Sequence[Contents], batch: int, steps: int, rounds: int, depth: int, direct: bool
     ) -> list[list[float]]:
         """Median seconds per step: for each table, one per round."""
         settling = self._timer.settling_steps
+        if direct and self._timer.captures:
+            settling, steps = 0, 1
         times: list[list[float]] = [[] for _ in tables]
 
         def timed(contents: Contents, count: int) -> float:

@@ -1,10 +1,12 @@
 """An op's rig under the table: a kernel is seen to run on it, and is then judged or timed."""
 
+from collections.abc import Iterable
+
 from tuner.core.config import STOCK
 from tuner.core.loadable import Loadable
 from tuner.core.problem import Problem
 from tuner.core.records import Measurement, Outcome
-from tuner.core.rig import RigSetting
+from tuner.core.rig import Judge, RigSetting
 from tuner.measure.worker.table import Table
 from tuner.support.errors import MachineFault
 
@@ -29,9 +31,16 @@ class TabledRig:
 
     def verify(self, kernel: Loadable | None) -> Measurement:
         """None is stock."""
+        return self._run(kernel, self.rig.checks(not kernel, further_checks=bool(kernel and kernel.further_checks)))
+
+    def dispatched(self, kernel: Loadable | None) -> Measurement:
+        """Whether it runs, and within its buffers. No output is looked at."""
+        return self._run(kernel, [lambda damaged: damaged and f"it wrote outside the {damaged}"])
+
+    def _run(self, kernel: Loadable | None, judges: Iterable[Judge]) -> Measurement:
         self._install(kernel)
         workspace = 0
-        for judge in self.rig.checks(stock=not kernel, further_checks=bool(kernel and kernel.further_checks)):
+        for judge in judges:
             with self._table.watched() as seen:
                 damaged = self.rig.native.run()
             ran = [(d.target, self.problem if self.problem.serves(d.problem) else d.problem, d.kernel) for d in seen]

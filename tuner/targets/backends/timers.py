@@ -13,7 +13,7 @@ class HostClock:
 
     settling_steps: int = 0
     loading_seconds: float = 0
-    sleeps = False
+    sleeps = captures = False
 
     def calls_per_pass(self, cold_calls: int, call_bytes: int, call_operations: int) -> int:
         """The CPU takes seconds to multiply a batch by every copy, so each timing takes the next few."""
@@ -32,6 +32,7 @@ class GraphEvents:
 
     # One step runs directly, and the next is captured.
     settling_steps = 2
+    captures = True
     loading_seconds = 0
     sleeps = False
 
@@ -54,6 +55,7 @@ class Timestamps:
     sleeps: bool = True
     # A pipeline is created on its first use.
     settling_steps = 1
+    captures = False
     loading_seconds = 120
 
     def calls_per_pass(self, cold_calls: int, call_bytes: int, call_operations: int) -> int:

@@ -1,7 +1,7 @@
 """Random operands, and the float64 reference that a kernel's output is held against.
 
 Rows are drawn from a pool, and their blocks from another. A row's exact sum is then one look-up per block in a small
-table of dot products, and a batch repeats a few columns in random order. So every trial can have fresh inputs, at any
+table of dot products, and a batch repeats a few columns in random order. So a reference costs milliseconds, at any
 size.
 """
 
@@ -26,7 +26,7 @@ EXACT_TOLERANCE = 4e-3
 ROUNDED_TOLERANCE = 6e-2
 """For any others: eight standard deviations of what 8-bit quantization does to them."""
 
-_POOL_BLOCKS, _POOL_ROWS = 1024, 2048
+_MOST_POOL_BLOCKS, _MOST_POOL_VALUES, _POOL_ROWS = 1024, 1 << 16, 2048
 _DISTINCT_COLUMNS = 8
 _MIN_OUTPUTS_FOR_NMSE = 64
 _COMPARED_AT_ONCE = 1 << 17
@@ -57,18 +57,18 @@ class Matrix:
 
     def __init__(self, shape: Shape, block_size: int, quantize: Quantizer, rng: np.random.Generator) -> None:
         block_size = max(block_size, _INPUT_BLOCK)
-        values = rng.standard_normal((_POOL_BLOCKS, block_size)) * rng.uniform(0.7, 1.3, (_POOL_BLOCKS, 1))
+        pool = min(_MOST_POOL_BLOCKS, _MOST_POOL_VALUES // block_size)
+        values = rng.standard_normal((pool, block_size)) * rng.uniform(0.7, 1.3, (pool, 1))
         self._blocks, exact = quantize((values / 16).astype(np.float32))
         self._values = exact.astype(np.float64)
         self.deviation = float(np.sqrt(np.mean(self._values**2)))
         experts, columns = max(shape.experts, 1) + shape.shares_an_expert, shape.k // block_size
         distinct = min(experts * shape.rows, _POOL_ROWS)
         self._rows = rng.permutation(experts * shape.rows).reshape(experts, shape.rows) % distinct
-        picks = rng.integers(_POOL_BLOCKS, size=(distinct, columns), dtype=np.int32)
-        self._cells = picks + np.arange(columns, dtype=np.int32) * _POOL_BLOCKS
+        self._cells = rng.integers(pool, size=(distinct, columns)) + np.arange(columns) * pool
 
     def bytes(self) -> NDArray[np.uint8]:
-        return self._blocks.take(self._cells % _POOL_BLOCKS, axis=0).take(self._rows, axis=0)
+        return self._blocks.take(self._cells % len(self._blocks), axis=0).take(self._rows, axis=0)
 
     def times(self, vectors: Floats, pairs: Indices) -> Floats:
         """A line for each pair of a vector and an expert."""
@@ -180,7 +180,7 @@ def case(shape: Shape, matrices: dict[str, Matrix], inputs: Inputs, rng: np.rand
 def _vectors(count: int, k: int, size: float, inputs: Inputs, rng: np.random.Generator) -> Floats:
     if inputs == Inputs.GAUSSIAN:
         return (rng.standard_normal((count, k)) * size).astype(np.float32).astype(np.float64)
-    vectors = np.stack([_exact_input(k, size, rng) for _ in range(count)])
+    vectors = _exact_inputs(count, k, size, rng)
     if inputs == Inputs.OUTLIERS:
         spike = vectors[0, :_LARGEST_INPUT_BLOCK]
         spike *= 2.0 ** np.ceil(np.log2(_OUTLIER / np.abs(spike).max()))
@@ -200,17 +200,17 @@ def _behind_a_norm(
     return unnormed, weights, unnormed / np.sqrt(squares + _NORM_EPSILON) * weights
 
 
-def _exact_input(k: int, size: float, rng: np.random.Generator) -> Floats:
+def _exact_inputs(count: int, k: int, size: float, rng: np.random.Generator) -> Floats:
     """Whole multiples of a power of two, with 127 as each block's largest, so that every quantizer finds that step.
 
     Most of a block cancels in pairs. Kernels multiply its sum by a rounded offset, which is no fault.
     """
-    blocks = k // _INPUT_BLOCK
+    blocks = count * k // _INPUT_BLOCK
     paired = rng.integers(-126, 127, size=(blocks, _INPUT_BLOCK // 2 - 1))
     free = [rng.choice([-127, 127], (blocks, 1)), rng.integers(-126, 127, size=(blocks, 1))]
     quants = rng.permuted(np.hstack([paired, -paired, *free]), axis=1)
-    steps = 2.0 ** (np.round(np.log2(size / 64)) - rng.integers(2, size=-(-k // _LARGEST_INPUT_BLOCK)))
-    return np.asarray(quants.ravel() * np.repeat(steps, _LARGEST_INPUT_BLOCK)[:k])
+    steps = 2.0 ** (np.round(np.log2(size / 64)) - rng.integers(2, size=(count, -(-k // _LARGEST_INPUT_BLOCK))))
+    return np.asarray(quants.reshape(count, k) * np.repeat(steps, _LARGEST_INPUT_BLOCK, axis=1)[:, :k])
 
 
 def _glu(name: str, up: Floats, gate: Floats) -> tuple[Floats, Floats]:

@@ -15,6 +15,7 @@ from tuner.core.ops.matmul.shape import Shape
 from tuner.core.rig import CACHES_TO_OUTRUN, GUARD_BYTES, Judge, NativeRig, RigSetting
 
 _MAX_CALLS = 2048
+_MOST_INPUTS_KEPT = 1 << 20
 
 
 def _matrix_bytes(harness: ModuleType, shape: Shape) -> int:
@@ -80,6 +81,7 @@ class MatmulRig:
         # When a copy's turn comes again, other experts of it are used.
         for call in range(self.calls * graphs if shape.experts else 0):
             self.native.route(call, (ranks + call // self._copies * len(active)) % shape.experts)
+        self._cases: dict[Inputs, Case] = {}
         self._written(Inputs.GAUSSIAN)
 
     def checks(self, stock: bool, further_checks: bool) -> Iterator[Judge]:
@@ -92,7 +94,10 @@ class MatmulRig:
             yield partial(self._fault, self._written(inputs), per_row)
 
     def _written(self, inputs: Inputs) -> Case:
-        case = reference.case(self._shape, self._matrices, inputs, self._rng)
+        """Trials may share a case: the one ahead of it had other inputs, so nothing that is left over is of use."""
+        case = self._cases.get(inputs) or reference.case(self._shape, self._matrices, inputs, self._rng)
+        if self._shape.slots * self._shape.k <= _MOST_INPUTS_KEPT:
+            self._cases[inputs] = case
         for name, values in case.operands.items():
             self.native.write(name, values)
         return case
