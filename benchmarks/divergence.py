@@ -1,6 +1,6 @@
 """How far a tuned build's predictions are from stock's, beside how far stock's own kernels are from each other.
 
-    python benchmarks/divergence.py tuned/bin model.gguf [--text FILE]
+    python benchmarks/divergence.py tuned/bin model.gguf [--text FILE] [--context 8192 --chunks 1]
 
 The build needs `--tool llama-perplexity`. The default text is the language reference that ships with Python.
 Exits with 1 if the tuned build diverges more than stock does from itself, or if no tuned kernel ran.
@@ -16,7 +16,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from pydoc_data.topics import topics
 
-CONTEXT = 512
+UBATCH = 512
 
 
 @dataclass(frozen=True)
@@ -30,8 +30,8 @@ class Arm:
 
 # One token, a few and many take upstream's three families of matmul kernels.
 PAIRS = {
-    Arm(False, 1): [Arm(True, 1), Arm(False, 8), Arm(False, CONTEXT)],
-    Arm(False, CONTEXT): [Arm(True, CONTEXT), Arm(False, 8)],
+    Arm(False, 1): [Arm(True, 1), Arm(False, 8), Arm(False, UBATCH)],
+    Arm(False, UBATCH): [Arm(True, UBATCH), Arm(False, 8)],
 }
 
 
@@ -52,7 +52,8 @@ def main() -> int:
     parser.add_argument("binaries", type=Path)
     parser.add_argument("model")
     parser.add_argument("--text", type=Path)
-    parser.add_argument("--chunks", type=int, default=32, help=f"of {CONTEXT} tokens, whose second halves are scored")
+    parser.add_argument("--context", type=int, default=UBATCH, help="the tokens of a chunk")
+    parser.add_argument("--chunks", type=int, default=32, help="their second halves are scored")
     options = parser.parse_args()
 
     worst, idle = {True: 0.0, False: 0.0}, False
@@ -62,7 +63,7 @@ def main() -> int:
         if not (text := options.text):
             (text := Path(scratch, "text")).write_text("\n".join(topics.values()), "utf-8")
         command = [str(options.binaries.resolve() / "llama-perplexity"), "-m", options.model, "-f", str(text)]
-        command += ["-c", str(CONTEXT), "-b", str(CONTEXT), "--chunks", str(options.chunks)]
+        command += ["-c", str(options.context), "-b", str(UBATCH), "--chunks", str(options.chunks)]
         command += ["--kl-divergence-base", str(Path(scratch, "logits"))]
         for base, arms in PAIRS.items():
             chunks = re.search(r"over (\d+) chunks", perplexity(command, base))
@@ -70,7 +71,7 @@ def main() -> int:
             for arm in arms:
                 log = perplexity([*command, "--kl-divergence"], arm)
                 (mean, error), (same, _) = figure(log, r"Mean +KLD"), figure(log, "Same top p")
-                hits, tokens = log.count("tuner: hit "), int(chunks[1]) * (CONTEXT // 2 - 1)
+                hits, tokens = log.count("tuner: hit "), int(chunks[1]) * (options.context // 2 - 1)
                 worst[arm.tuned], idle = max(worst[arm.tuned], mean), idle or (arm.tuned and not hits)
                 print(f"| {arm} | {base} | {tokens:,} | {mean:.6f} ± {error:.6f} | {same:.2f}% | {hits} |", flush=True)
     return int(idle or worst[True] > worst[False])

@@ -38,6 +38,8 @@ class Case:
     flags: str = ""
     deep: Mapping[str, float] = field(default_factory=dict)
     """Targets at a depth of 32,768, which the run measures itself."""
+    depths: str = ""
+    """llama-bench's flags for further depths, none of which may be slower."""
 
 
 _SMALL_PROMPTS = dict.fromkeys((3, 17, 100), 1.0)
@@ -47,7 +49,9 @@ CASES = {
         {1: 1.75, 2: 1.45, 4: 1.45, 8: 1.3, 16: 1.4, 32: 1.4, 64: 1.4},
         dict.fromkeys((*range(1, 41), 48, 64, 100, 128, 300), 1.2) | {512: 1},
     ),
-    "8b-deep": Case("llama3-8b-q4_k_m", {}, {}, "--batch 1,512 -- -c 66560", {"tg": 1.5, "pp512": 1.6}),
+    "8b-deep": Case(
+        "llama3-8b-q4_k_m", {}, {}, "--batch 1,512 -- -c 66560", {"tg": 1.5, "pp512": 1.6}, "-d 256,1024,65536"
+    ),
     "8b-q8_0": Case("llama3-8b-q4_k_m", {}, {}, "--batch 1,512 -- -c 66560 -ctk q8_0 -ctv q8_0", {"tg": 2}),
     "hybrid": Case("qwen3.5-9b-q4_k_m", {1: 1.65, 4: 1.35}, _SMALL_PROMPTS | {512: 1.8}),
     "hybrid-experts": Case("qwen3.6-35b-a3b-q4_k_m", {1: 1.6, 4: 1.35}, _SMALL_PROMPTS | {512: 1.6}),
@@ -74,6 +78,14 @@ def speeds(case: Case, binaries: Path, switch: str) -> dict[str, float]:
     return {f"tg@{row['pl']}": row["speed_tg"] for row in slots} | {
         f"pp{row['n_prompt']}": statistics.median(row["samples_ts"]) for row in prompts
     }
+
+
+def _slower_at_depths(case: Case, binaries: Path, rounds: int) -> bool:
+    builds = {switch: (binaries, {"GGML_TUNER": switch}) for switch in ("off", "on")}
+    stock, tuned = end_to_end.in_turn(builds, case.stand_in, f"-p 512 -n 32 {case.depths}", rounds).values()
+    for test, own in tuned.items():
+        print(f"| {test} | {statistics.median(stock[test]):,.0f} | {end_to_end.ratio_text(own, stock[test])} | 1 |")
+    return any(statistics.median(tuned[test]) < statistics.median(stock[test]) for test in tuned)
 
 
 def _listed(numbers: Sequence[int]) -> str:
@@ -117,6 +129,8 @@ def main() -> int:
             missed |= (short := speed["ratio"] < target)
             figures = f"{speed['stock']:,.0f} | {speed['ratio']:.3f} | {target:g}"
             print(f"| {deep['test']} at {deep['depth']:,} | {figures}{', missed' if short else ''} |", flush=True)
+        if case.depths:
+            missed |= _slower_at_depths(case, Path(result["binaries"]), options.rounds)
     return int(missed)
 
 

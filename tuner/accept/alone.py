@@ -17,12 +17,16 @@ from tuner.support import progress
 TRIES = 3
 
 
+def always(due: int) -> bool:
+    return True
+
+
 def decide(
     trials: TrialRunner,
     jobs: Sequence[Job],
     ranking: Mapping[Problem, Sequence[Finalist]],
     min_gain: float,
-    in_time: Callable[[int], bool] = lambda due: True,
+    in_time: Callable[[int], bool] = always,
 ) -> list[Record]:
     """A record for each job: the first finalist that passes, or else stock. Nothing is written yet.
 
@@ -37,7 +41,9 @@ def decide(
     with progress.task("Confirming the gains") as update:
         while turn := {problem: finalists.pop(0) for problem, finalists in waiting.items() if finalists}:
             faster: dict[Problem, Record] = {}
-            for done, (problem, finalist) in enumerate(turn.items(), 1):
+            work_left = sum(map(_least_work, turn))
+            for problem, finalist in turn.items():
+                work_left -= _least_work(problem)
                 if not in_time(len(faster)):
                     del records[problem]
                     waiting[problem] = []
@@ -46,7 +52,7 @@ def decide(
                 if isinstance(measured, Measurement):
                     trials.overturn(finalist.trial, measured)
                 elif measured.passes(min_gain):
-                    spare = partial(in_time, len(faster) + sum(map(_least_work, list(turn)[done:])))
+                    spare = partial(in_time, len(faster) + work_left)
                     if isinstance(covered := size_range.widest(runner, finalist, floors[problem], spare), Measurement):
                         trials.overturn(finalist.trial, covered)
                     else:

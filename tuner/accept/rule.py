@@ -18,7 +18,7 @@ def apply(
     findings: Findings,
     min_gain: float,
     until: float | None = None,
-    in_time: Callable[[int], bool] | None = None,
+    in_time: Callable[[int], bool] = alone.always,
     rounds_until: float | None = None,
     pending: Mapping[Problem, Record] | None = None,
     meanwhile: Callable[[Sequence[Record]], AbstractContextManager[object]] = nullcontext,
@@ -42,7 +42,7 @@ def apply(
         promising = {problem: finalists.promising(findings.passed[problem], min_gain) for problem in problems}
         ranking |= finalists.rank(searcher, stepper, promising, until, workload.weight(stepper.batch))
     proposed = dict(earlier)
-    confirmed = alone.decide(trials, searched, ranking, min_gain, in_time or (lambda due: True))
+    confirmed = alone.decide(trials, searched, ranking, min_gain, in_time)
     decided = {record.problem.tuned_at: record for record in confirmed}
     for problem, record in decided.items():
         if record.tuned or not (problem in earlier and earlier[problem].tuned):

@@ -46,14 +46,13 @@ class Check:
                 kept += proposed
                 continue
             trusted = suspect_batch is None and (self.workload.brief or all(map(self._has_served, proposed)))
-            deferred = trusted and self._dispatches(stepper, proposed + kept)
-            reference = None if deferred else self._runner.again_if_lost(partial(Reference, stepper))
+            reference = None if trusted and self._dispatches(stepper, proposed + kept) else self._reference(stepper)
             for turn in range(1, _CONFIGS_PER_PROBLEM + 1):
-                with progress.task("Checking the whole model"):
+                with progress.task(f"Checking the whole model ({stepper.test})"):
                     shallow = [record for record in proposed if not record.problem.least_depth]
                     passed, failed = self._sifted(stepper, reference, kept, shallow, suspect_batch is not None)
                     for record in (record for record in proposed if record.problem.least_depth):
-                        if reason := self._deep_fault(stepper, [record, *passed, *kept], deferred):
+                        if reason := self._deep_fault(stepper, [record, *passed, *kept], deferred=not reference):
                             failed.append((record, reason))
                         else:
                             passed.append(record)
@@ -62,8 +61,7 @@ class Check:
                     records[record.problem.tuned_at] = self._withdraw(record, reason)
                 if not failed or turn == _CONFIGS_PER_PROBLEM or self.late:
                     break
-                if deferred:
-                    deferred, reference = False, self._runner.again_if_lost(partial(Reference, stepper))
+                reference = reference or self._reference(stepper)
                 successors, trials = self._runners_up([record for record, _ in failed])
                 records |= {record.problem.tuned_at: record for record in successors}
                 proposed, serving = [record for record in successors if record.tuned], serving + trials
@@ -76,6 +74,9 @@ class Check:
     @property
     def late(self) -> bool:
         return self.until is not None and time.monotonic() > self.until
+
+    def _reference(self, stepper: Stepper) -> Reference:
+        return self._runner.again_if_lost(partial(Reference, stepper))
 
     def _dispatches(self, stepper: Stepper, records: list[Record]) -> bool:
         contents = self._runner.builder.contents(records)

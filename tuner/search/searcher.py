@@ -113,7 +113,9 @@ class Searcher:
                 kernels += recorded.likely(store, builder, problem, record)
                 readings.append(partial(store.stale, record))
             else:
-                kernels += self._likeliest(problem) if mode == FindMode.QUICK else []
+                if mode == FindMode.QUICK:
+                    grids = {s: self.legal(s, problem) for s in self.space.solvers_for(problem, builder.tree)}
+                    kernels += opening.likeliest(self._shortlist, self.space, problem, grids)
                 readings.append(partial(store.own_code, problem, STOCK))
         with builder.ahead(kernels, _CORES_FOR_MEASURING), ThreadPoolExecutor(1) as reader:
             reader.map(operator.call, readings)
@@ -139,16 +141,14 @@ class Searcher:
     def _shortlist(self) -> Shortlist:
         return Shortlist(self.trials.store)
 
-    def _likeliest(self, problem: Problem) -> list[Kernel]:
-        grids = {solver: self.legal(solver, problem) for solver in self.space.solvers_for(problem, self._builder.tree)}
-        return opening.likeliest(self._shortlist, self.space, problem, grids)
-
     def _suggested(self, searches: Sequence[SolverSearch], limits: Limits) -> Iterator[Trial]:
         """Every problem's first choice, however late it is, and then the others that are worth most."""
         due = []
         for problem, group in itertools.groupby(searches, lambda search: search.job.problem):
             own = {search.solver: search for search in group}
-            due += [(own[kernel.solver], kernel, rank) for rank, kernel in enumerate(self._likeliest(problem))]
+            grids = {solver: search.study.grid for solver, search in own.items()}
+            likeliest = opening.likeliest(self._shortlist, self.space, problem, grids)
+            due += [(own[kernel.solver], kernel, rank) for rank, kernel in enumerate(likeliest)]
         due = [(search, kernel, rank) for search, kernel, rank in due if search.study.wants(kernel.config)]
         due.sort(key=lambda one: opening.turn(one[1], one[2], one[0].job.share))
         with (

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Self
 
+from tuner.accept import alone
 from tuner.accept.decision import Decision
 from tuner.session import pace
 from tuner.session.pace import Surveyed
@@ -29,7 +30,7 @@ class Times:
 
     search: float | None = None
     finalists: float | None = None
-    in_time: Callable[[int], bool] | None = None
+    in_time: Callable[[int], bool] = alone.always
     """Whether another problem can be confirmed, with this many replays due."""
     rounds: float | None = None
 

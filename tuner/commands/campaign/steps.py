@@ -10,7 +10,7 @@ from functools import partial
 from pathlib import Path
 from typing import Protocol, TypeVar
 
-from tuner.accept import rule
+from tuner.accept import alone, rule
 from tuner.accept.decision import Decision, standing
 from tuner.commands import cache
 from tuner.core.problem import Problem
@@ -149,7 +149,7 @@ class Accept:
             new = {problem for problem in self.problems if counts[problem.key] != self.settled[problem.key]}
             found = dataclasses.replace(found, new=new)
             until, end = device.monotonic(self.until), device.monotonic(self.confirm_until)
-            times = until, None if end is None else budget.in_time_for(self.survey, end), end
+            times = until, alone.always if end is None else budget.in_time_for(self.survey, end), end
             decision = rule.apply(session.searcher, measured.workload, found, self.model.min_gain, *times, self.pending)
         decided = session.store.trial_counts(problem for problem in self.problems if problem not in decision.postponed)
         return Accepted(decided, decision.by_problem)
