@@ -59,6 +59,26 @@ def test_an_error_that_shows_only_while_the_routers_are_not_watched_is_caught(er
     assert not NoisyModel(1e-4, flips=0.02).agrees({"as served": error})
 
 
+class RacingModel(NoisyModel):
+    """Its noise is the same in every run, but for one token now and then."""
+
+    def logits(self, contents, reading, routes=None):
+        steady = NoisyModel(self.noise, flips=self.flips)
+        steady.rng = np.random.default_rng([reading.batch, len(contents)])
+        output = steady.logits({}, reading, routes)
+        if contents.get("races") and (routes is None or not self.flips):
+            output.logits[self.rng.integers(128)] += 0.1 * self.rng.standard_normal(256)
+        return output
+
+
+@pytest.mark.parametrize("flips", [0, 0.02])
+def test_a_race_that_the_mean_hides_is_caught(flips):
+    model = RacingModel(1e-4, flips=flips)
+    steady, racing = (Reference(model).compare(model, {"races": races}) for races in (False, True))
+    assert steady.agree and racing.nmse < racing.bound and not racing.agree
+    assert "from one run to the next" in together.differing(racing)
+
+
 def test_the_closest_of_several_is_never_one_that_passes_beside_one_that_does_not():
     good, nan = logits.Logits(9e-4, 1e-3), logits.Logits(np.nan, 1e-3)
     assert logits.closest([good, nan]) is logits.closest([nan, good]) is nan

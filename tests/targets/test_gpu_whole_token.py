@@ -4,6 +4,7 @@ import dataclasses
 import random
 
 import faulty
+import numpy as np
 import pytest
 import samples
 import sessions
@@ -11,6 +12,7 @@ import sessions
 from tuner.core.ops.attention import Attention
 from tuner.core.ops.nodes import Nodes
 from tuner.core.records import Outcome
+from tuner.measure.worker.model import Reading
 from tuner.targets.solvers import SOLVERS
 
 pytestmark = [pytest.mark.timed, sessions.needs_gpu]
@@ -48,6 +50,17 @@ def drawn(session, name):
 @pytest.mark.parametrize("name", WANTED)
 def test_legal_configs_are_right_and_stay_within_their_buffers(session, name, tmp_path):
     sessions.assert_sanitized(session, tmp_path, drawn(session, name))
+
+
+def test_stocks_attention_waits_for_queries_that_a_fused_kernel_writes(tmp_path):
+    # With three heads to a group, stock takes its vector kernel, which loads the queries early.
+    with sessions.opened(sessions.options("gpu", tmp_path, model="synth:llama3.2-3b-iq4_xs")) as run:
+        [stepper] = run.workload.steppers(run.session.worker)
+        runs = [job.problem for job in run.workload.jobs if isinstance(job.problem, Nodes)]
+        kernels = [SOLVERS["fused"].kernel(problem, {"threads": 256, "values": 1}) for problem in runs]
+        contents = dict(zip(runs, run.session.builder.loadables(kernels), strict=True))
+        first, *others = (stepper.logits(contents, Reading(128, 1, False)).logits for _ in range(12))
+    assert runs and all(np.array_equal(first, other) for other in others)
 
 
 def test_faulty_attention_is_rejected(session):

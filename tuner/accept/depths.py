@@ -16,10 +16,13 @@ _BRIEFLY_CHECKED, _CHECKED, _DEEPEST = (0.5, 4096), (2.0, 4096), (15.0, 32768)
 Measured = tuple[int, together.EndToEnd]
 
 
+def batches(workload: Workload) -> set[int]:
+    """The main ones, on a backend whose attention is tuned."""
+    return {job.problem.batch for job in workload.jobs if job.problem.axis == AXIS} - set(workload.minor)
+
+
 def steppers(workload: Workload, worker: Worker) -> list[Stepper]:
-    """For the main batch sizes, on a backend whose attention is tuned."""
-    attending = {job.problem.batch for job in workload.jobs if job.problem.axis == AXIS} - set(workload.minor)
-    return [stepper for stepper in workload.steppers(worker) if stepper.batch in attending]
+    return [stepper for stepper in workload.steppers(worker) if stepper.batch in batches(workload)]
 
 
 def of_the_logits(workload: Workload, shallow: Stepper) -> int:

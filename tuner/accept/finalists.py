@@ -24,8 +24,8 @@ _PLAY_OFF_ROUNDS = 4
 _STEPS = 9
 # For one sweep over all problems' finalists.
 _SWEEP_SECONDS = 10
-# Variants are compiled before they can be timed, so with less time left they would only be late.
-_SECONDS_FOR_VARIANTS = 20
+# With less time left, variants would be compiled too late, and a second sweep would take that of the ranges.
+_SECONDS_TO_GO_ON = 20
 
 
 @dataclass(frozen=True)
@@ -58,9 +58,9 @@ def rank(
     ranking = loaded(builder, [trial for found in passed.values() for trial in _field(found, max(field, _CHALLENGERS))])
     contested = [problem for problem, finalists in ranking.items() if len(finalists) > 1 and field > 1]
     race = _Race(runner, searcher.trials.store, stepper, ranking, until)
-    if contested and race.sweep("the finalists", {problem: ranking[problem][1:] for problem in contested}):
-        leaders = [ranking[problem][0].trial for problem in contested if race.in_time(_SECONDS_FOR_VARIANTS)]
-        varied = loaded(builder, searcher.variants(leaders))
+    swept = contested and race.sweep("the finalists", {problem: ranking[problem][1:] for problem in contested})
+    if swept and race.in_time(_SECONDS_TO_GO_ON):
+        varied = loaded(builder, searcher.variants([ranking[problem][0].trial for problem in contested]))
         for problem, more in varied.items():
             ranking[problem] += more
         if not varied or race.sweep("the leaders' variants", varied):

@@ -1,5 +1,6 @@
 """Whether a model's logits are stock's, as nearly as stock's own kernels agree with each other."""
 
+import dataclasses
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -34,11 +35,12 @@ class NotFinite(TunerError):
 class Logits:
     nmse: float
     bound: float
+    repeatable: bool = True
 
     @property
     def agree(self) -> bool:
         """NaN is below no bound."""
-        return self.nmse <= self.bound
+        return self.repeatable and self.nmse <= self.bound
 
 
 def closest(compared: Iterable[Logits]) -> Logits:
@@ -67,20 +69,30 @@ class Reference:
         self._spreads: dict[bool, float] = {}
 
     def compare(self, stepper: Stepper, contents: Contents) -> Logits:
-        errors, sizes = _errors(stepper.logits(contents, self._reading, self._routes).logits, self._rows)
-        held = self._judged(float(errors.sum() / sizes.sum()), self._routes)
-        if not (self._routes and held.agree):
+        errors, sizes = _errors(rows := stepper.logits(contents, self._reading, self._routes).logits, self._rows)
+        if not (held := self._judged(float(errors.sum() / sizes.sum()), self._routes)).agree:
             return held
-        errors, sizes = _errors(stepper.logits(contents, self._reading).logits, self._rows)
-        served = self._judged(
-            float(np.quantile(errors / sizes, _QUARTILE)) if np.isfinite(errors).all() else math.nan, None
-        )
-        return held if served.agree else served
+        if self._routes:
+            errors, sizes = _errors(rows := stepper.logits(contents, self._reading).logits, self._rows)
+            quartile = float(np.quantile(errors / sizes, _QUARTILE)) if np.isfinite(errors).all() else math.nan
+            if not (served := self._judged(quartile, None)).agree:
+                return served
+        return dataclasses.replace(held, repeatable=self._repeats(stepper, contents, rows) or not self._stock_repeats)
 
     def complete(self) -> None:
         """Takes all that a comparison may need of stock, whose worker can then go."""
         self._spread(self._routes)
         self._spread(None)
+        _ = self._stock_repeats
+
+    def _repeats(self, stepper: Stepper, contents: Contents, rows: Rows) -> bool:
+        """A race between kernels spoils a few tokens, which the mean can hide. Only short steps have it to speak of."""
+        short = self._reading.batch <= _SMALL_BATCH
+        return not short or np.array_equal(rows, stepper.logits(contents, self._reading).logits)
+
+    @cached_property
+    def _stock_repeats(self) -> bool:
+        return self._repeats(self._stock, {}, self._stock.logits({}, self._reading).logits)
 
     def _judged(self, nmse: float, routes: Routes | None) -> Logits:
         """Stock's spread takes time, and is left out where the error is well within the bound without it."""

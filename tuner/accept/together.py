@@ -71,6 +71,8 @@ def missed(stepper: Stepper, contents: Contents, expected: Mapping[Problem, str]
 
 
 def differing(logits: Logits) -> str:
+    if not logits.repeatable:
+        return "the model's logits change from one run to the next, and stock's do not"
     return f"the model's logits differ from stock's: NMSE {logits.nmse:.2g}, bound {logits.bound:.2g}"
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Collection
 from dataclasses import dataclass, field
 
-from tuner.accept import replay
+from tuner.accept import depths, replay
 from tuner.core.problem import Problem
 from tuner.measure.workload import Workload
 from tuner.support import process
@@ -12,7 +12,7 @@ from tuner.support import process
 _PASSES_PER_PROBLEM = 90
 _STEPS_OF_GENERATION, _STEPS_OF_A_PROMPT = 420, 90
 _LONG_COMPARISON_STEPS, _LONG_COMPARISON_BELOW_SECONDS = 2000, 2 / 128
-_BISECTION_SECONDS = 4.0
+_BISECTION_SECONDS, _SECONDS_AT_DEPTH = 4.0, 2.5
 _PUBLISHING_SECONDS, _TABLE_SECONDS = 2.0, 7.0
 _TABLE_SECONDS_PER_PROBLEM = 0.3
 _OPENINGS_PER_PROBE = 0.4
@@ -63,7 +63,8 @@ def whole_model_seconds(surveys: Collection[Surveyed], at_worst: bool = False) -
 
 def deliver_seconds(surveys: Collection[Surveyed]) -> float:
     table = _table_seconds([survey for survey in surveys if not survey.workload.brief])
-    return _PUBLISHING_SECONDS + table + sum(_in_the_model(survey, _LONG_COMPARISON_STEPS) for survey in surveys)
+    deep = sum(_SECONDS_AT_DEPTH * len(depths.batches(survey.workload)) for survey in surveys)
+    return _PUBLISHING_SECONDS + table + deep + sum(_in_the_model(one, _LONG_COMPARISON_STEPS) for one in surveys)
 
 
 def final_seconds(surveys: Collection[Surveyed]) -> float:

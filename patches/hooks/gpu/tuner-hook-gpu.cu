@@ -87,11 +87,22 @@ bool ggml_tuner_gpu_matmul(ggml_backend_cuda_context & context, const ggml_tenso
 }
 
 bool ggml_tuner_gpu_attention(ggml_backend_cuda_context & context, ggml_tensor * output, const ggml_tuner_attention_families & families) {
-    return ggml_tuner_active() && serve(attention_frame{ context, output, families });
+    if (ggml_tuner_active() && serve(attention_frame{ context, output, families })) {
+        return true;
+    }
+    finish_ours(context);
+    return false;
 }
 
 int ggml_tuner_gpu_nodes(ggml_backend_cuda_context & context, ggml_cgraph * graph, int node,
                          bool (*compute)(ggml_backend_cuda_context &, ggml_tensor *)) {
+    const ggml_tensor * own = graph->nodes[node];
+    if (own->op == GGML_OP_FLASH_ATTN_EXT && !TUNER_HAS_ATTENTION_HOOK) {
+        finish_ours(context);
+    }
+    // Upstream's kernel for it waits before it lets the next one start. If one of ours takes it, that says so again.
+    ours_may_be_running = ours_may_be_running && own->op != GGML_OP_SET_ROWS;
+
     // With it, upstream runs the branches of a graph on streams of their own.
     static const bool branches = is_set("GGML_CUDA_GRAPH_OPT");
     tuner_walk &      walk     = tuner_walk::current();
@@ -99,7 +110,6 @@ int ggml_tuner_gpu_nodes(ggml_backend_cuda_context & context, ggml_cgraph * grap
         return 0;
     }
     moves.end_before(node);
-    const ggml_tensor * own = graph->nodes[node];
     if (walk.launched.count(own)) {
         return 1;
     }

@@ -15,6 +15,7 @@ struct attention_frame {
 
 void run_attention_family(void * context, int family) {
     const attention_frame & f = *static_cast<attention_frame *>(context);
+    finish_ours(f.backend);
     (family == TUNER_ATTENTION_VECTOR ? f.families.vector : family == TUNER_ATTENTION_TILE ? f.families.tile : f.families.mma)(f.backend, f.output);
 }
 

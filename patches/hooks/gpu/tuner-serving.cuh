@@ -5,6 +5,7 @@
 #include "tuner-table.h"
 
 #include <string>
+#include <utility>
 #include <vector>
 
 namespace {
@@ -60,11 +61,38 @@ tuner_gpu gpu_of(ggml_backend_cuda_context & context, void * frame) {
     return { context.stream(), info.cc, info.nsm, info.warp_size, info.smpbo, dependent_launch(info.cc), false, frame, nullptr };
 }
 
+// Whether one of our kernels may still be running when the next kernel starts.
+thread_local bool ours_may_be_running = false;
+
 template <typename Call> void launch(ggml_backend_cuda_context & context, const tuner_choice & choice, Call & call) {
     ggml_cuda_pool_alloc<char> workspace(context.pool());
     call.workspace = choice.lent_workspace || choice.workspace_bytes == 0 ? choice.lent_workspace
                                                                           : workspace.alloc(choice.workspace_bytes);
     CUDA_CHECK(static_cast<cudaError_t>(choice.kernel->launch(&call)));
+    ours_may_be_running = call.gpu.dependent_launch;
+}
+
+#ifdef GGML_CUDA_USE_PDL
+__global__ void wait_for_tuned_kernel() {
+#    if __CUDA_ARCH__ >= 900
+    cudaGridDependencySynchronize();
+    cudaTriggerProgrammaticLaunchCompletion();
+#    endif
+}
+#endif
+
+// Ahead of upstream's attention. nvcc moves the loads of its queries above its wait for the kernel before it. In stock
+// that kernel writes the cache, and lets the next start only once the queries are there. Ours may write the queries too.
+void finish_ours([[maybe_unused]] ggml_backend_cuda_context & context) {
+#ifdef GGML_CUDA_USE_PDL
+    if (std::exchange(ours_may_be_running, false)) {
+        cudaLaunchAttribute overlap                        = {};
+        overlap.id                                         = cudaLaunchAttributeProgrammaticStreamSerialization;
+        overlap.val.programmaticStreamSerializationAllowed = 1;
+        const cudaLaunchConfig_t config                    = { dim3(1), dim3(1), 0, context.stream(), &overlap, 1 };
+        CUDA_CHECK(cudaLaunchKernelEx(&config, wait_for_tuned_kernel));
+    }
+#endif
 }
 
 enum class answer { not_asked, miss, hit };

@@ -60,6 +60,7 @@ def hooked_files(tree: Tree, backends: Collection[str] = ()) -> dict[str, str]:
         has_mmq=bool(tree.mmq_types),
         has_mmq_few=(tree.root / "ggml/src/ggml-cuda/mmq-few.cuh").exists(),
         has_compute_flag="GGML_TENSOR_FLAG_COMPUTE" in tree.read("ggml/include/ggml.h"),
+        has_attention_hook="ggml_tuner_gpu_attention" in files.get(f"{GPU_FOLDER}/fattn.cu", ""),
         fields=[name for name in tree.fusion_fields if name in _FORWARDED_FUSION_FIELDS],
         unknown=unknown_fusion_fields(tree),
     )
