@@ -24,7 +24,7 @@ EXPERTS = os.environ.get("TUNER_TEST_EXPERTS", "synth:tiny-moe")
 class NoisyModel:
     """Stands in for a trained model: each set of kernels adds noise of its own, and ties in routing may flip."""
 
-    batch, seconds = 1, 1e-3
+    batch, seconds, depth = 1, 1e-3, 0
     steps_in, served = Stepper.steps_in, SimpleNamespace(placement=Placement())
 
     def __init__(self, noise, seed=0, offset=0, flips=0):
@@ -77,6 +77,25 @@ def test_a_race_that_the_mean_hides_is_caught(flips):
     steady, racing = (Reference(model).compare(model, {"races": races}) for races in (False, True))
     assert steady.agree and racing.nmse < racing.bound and not racing.agree
     assert "from one run to the next" in together.differing(racing)
+
+
+class SlidingModel(RacingModel):
+    """At depth, its first run after the routers were watched has a context that is filled anew."""
+
+    depth, fresh = 4096, False
+
+    def logits(self, contents, reading, routes=None):
+        output = super().logits(contents, reading, routes)
+        if self.fresh and routes is None:
+            output.logits[:] += 1e-3 * self.exact
+        self.fresh = routes is not None
+        return output
+
+
+@pytest.mark.parametrize("races", [False, True])
+def test_a_window_that_is_restored_to_other_cells_is_no_race_and_hides_none(races):
+    model = SlidingModel(1e-4, flips=0.02)
+    assert model.agrees({"races": races}) != races
 
 
 def test_the_closest_of_several_is_never_one_that_passes_beside_one_that_does_not():

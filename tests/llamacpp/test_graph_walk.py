@@ -90,3 +90,9 @@ def test_a_result_that_is_read_elsewhere_makes_another_problem_which_writes_it(w
     [other] = watched - usual
     assert isinstance(other, Nodes) and [item.kept for item in other.program if item.op == "softplus"] == [True]
     assert not any(item.kept for run in usual for item in run.program if item.op == "softplus")
+
+
+@pytest.mark.parametrize("tokens", [1, 4])
+@pytest.mark.parametrize("family", FAMILIES)
+def test_a_run_leaves_the_next_layers_norm_to_its_matmuls(walk, family, tokens):
+    assert {line.split()[0] for line in walk(family, tokens, tokens, "f16") if "attn_q.weight" in line} == {"norm"}

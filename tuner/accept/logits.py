@@ -87,8 +87,12 @@ class Reference:
 
     def _repeats(self, stepper: Stepper, contents: Contents, rows: Rows) -> bool:
         """A race between kernels spoils a few tokens, which the mean can hide. Only short steps have it to speak of."""
-        short = self._reading.batch <= _SMALL_BATCH
-        return not short or np.array_equal(rows, stepper.logits(contents, self._reading).logits)
+        if self._reading.batch > _SMALL_BATCH:
+            return True
+        if np.array_equal(rows, again := stepper.logits(contents, self._reading).logits):
+            return True
+        # A sliding window that has been restored lies in other cells than one just filled, and is summed in that order.
+        return stepper.depth > 0 and np.array_equal(again, stepper.logits(contents, self._reading).logits)
 
     @cached_property
     def _stock_repeats(self) -> bool:

@@ -50,7 +50,8 @@ static inline tuner_node_run tuner_longest_run(const tuner_walk & walk, int firs
                 }
             }
         }
-        if (!run.program.add(node)) {
+        // Matmuls that are tuned with their norm would have no record without it.
+        if ((node->op == GGML_OP_RMS_NORM && tuner_projections_at(walk, at).norm) || !run.program.add(node)) {
             break;
         }
         run.members.push_back(at);

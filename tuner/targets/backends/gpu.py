@@ -50,8 +50,8 @@ class GpuBackend(Offloading):
     timer = GraphEvents()
     self_test_header = "tuner-self-test-gpu.cuh"
     device_variables = "CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "HSA_OVERRIDE_GFX_VERSION"
-    # A trial waits for the compiler.
-    costs = Costs(trial=0, trial_on_one_core=0.6, test=20)
+    # A trial waits for the compiler, and then for its checks.
+    costs = Costs(trial=0.08, trial_on_one_core=0.6, test=23)
     direct_launches: Mapping[str, str] = NO_GRAPHS
 
     def may_be(self, target: Target, device: Device) -> bool:
