@@ -41,7 +41,8 @@ def shared_out(seconds):
 
 def test_without_a_budget_nothing_has_a_limit():
     budget, kept, times = shared_out(None)
-    assert (budget.end, set(vars(times).values()), kept) == (None, {None}, model())
+    assert ({budget.end, times.search, times.finalists, times.rounds}, kept) == ({None}, model())
+    assert times.in_time(10**9)
 
 
 @pytest.mark.parametrize(("seconds", "left_out"), [(3600, ()), (235, (16,)), (60, MINOR)])
