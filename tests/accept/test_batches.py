@@ -69,7 +69,7 @@ def test_a_range_ends_where_stock_overtakes(edge, low):
 
 
 @pytest.mark.parametrize("floor", [1, 8, 16, 256])
-def test_every_size_that_was_timed_for_a_range_is_verified(floor):
+def test_a_range_is_verified_at_its_probes_and_at_its_lower_edge(floor):
     top = Matmul("q4_K", 64, 256).at(512)
     for low in range(floor + 1, 513):
         assert set(top.over(low, 512).samples) == {size for size in (*top.probes(floor), low) if low <= size < 512}
