@@ -13,6 +13,8 @@ architectures:
     warp_size: 32
     limits: {waves: 12, registers: 512, register_granule: 8, blocks: 24, shared_kb: 100, block_shared_kb: 48, shared_opt_in: true, shared_granule: 128, reserved_shared_bytes: 1024}
 solvers:
+  # A GeForce multiplies 8-bit integers far faster than it does halves into floats.
+  mmq: {when: batch > 64 or not unpacks}
   staged:
     first:
       - {nwarps: 16, threads_per_row: 64, rows_per_thread: 2, slices: 4, unroll: 1, blocks_per_cu: 1, prefetch: 0, inline_quantize: 1, early_launch: 1, stages: 2}

@@ -100,7 +100,8 @@ solvers:
       - {warps_k: 4, warps_m: 1, tile_columns: 32, stages: 2, round_steps: 2, blocks_per_cu: 2, bulk: 1, early_launch: 1}
       - {warps_k: 8, warps_m: 1, tile_columns: 40, stages: 3, round_steps: 4, blocks_per_cu: 1, bulk: 1, early_launch: 1}
       - {warps_k: 8, warps_m: 1, tile_columns: 48, stages: 3, round_steps: 4, blocks_per_cu: 1, bulk: 1, early_launch: 1}
-  mmq: {when: batch > 64 or not unpacks}
+  # Where mma or blas serves, it is faster on this card.
+  mmq: {when: experts and columns > 128 or not unpacks}
   blas: {when: batch > 64 or not unpacks}
   family: {when: not unpacks}
   flash:

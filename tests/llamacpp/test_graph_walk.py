@@ -76,7 +76,7 @@ def test_slots_have_the_programs_of_one_token_and_each_can_be_generated(walk, fa
 
 
 def test_a_prompt_has_no_siblings_and_no_folded_norm(walk):
-    assert not [line for line in walk("llama", 17, 1, "f16") if line.startswith(("norm", "plain"))]
+    assert not [line for line in walk("llama", 33, 1, "f16") if line.startswith(("norm", "plain"))]
 
 
 def test_a_norm_that_is_read_elsewhere_is_not_folded(walk):

@@ -9,10 +9,11 @@ import pytest
 
 from tuner.llamacpp import placement, server_line
 from tuner.llamacpp.batches import Batches, floor
-from tuner.llamacpp.model import hub
+from tuner.llamacpp.model import hub, resolve
 from tuner.llamacpp.source import arguments
 from tuner.session import serving
 from tuner.session.options import Options
+from tuner.session.session import Request
 from tuner.support.errors import InputError
 from tuner.targets.backends.cuda import CUDA
 
@@ -77,6 +78,22 @@ def test_a_draft_model_has_its_own_placement_and_the_servers_slots():
     placed = placement.parse(draft.llama_flags)
     assert (draft.model, placed.gpu_layers, placed.cache_k, placed.cache_v) == ("hf:o/small:Q8_0", 99, "f16", "q4_0")
     assert (batches_of(main), batches_of(draft)) == ([1, 4, 16, 256], [1, 4, 256])
+
+
+@pytest.mark.parametrize(
+    ("model", "flags", "slots"),
+    [
+        ("llama3-8b-q4_k_m", "", 16),
+        ("qwen3-30b-a3b-q4_k_m", "-ub 16", 8),
+        ("llama3-8b-q4_k_m", "-np 2", 2),
+        ("qwen3.5-9b-q4_k_m", "", 4),
+        ("gpt-oss-20b-mxfp4", "", 4),
+    ],
+)
+def test_a_gpu_run_takes_more_than_the_servers_slots_only_where_they_cost_no_memory(model, flags, slots):
+    placed = placement.parse(flags.split(), None)
+    request = Request(resolve.resolve(f"synth:{model}"), placed, Batches.of(None, placed))
+    assert request.served_on(CUDA, placed).slots == slots
 
 
 def test_every_size_up_to_the_largest_lies_in_the_range_of_one_that_is_tuned():

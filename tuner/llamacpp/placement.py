@@ -19,7 +19,7 @@ SWITCH = dict.fromkeys(("on", "enabled", "true", "1"), 1) | dict.fromkeys(("off"
 _FLASH_ATTENTION = SWITCH | {"auto": -1, "-1": -1}
 _CACHE_TYPES = ("f32", "f16", "bf16", "f8_e4m3", "q8_0", "q4_0", "q4_1", "iq4_nl", "q5_0", "q5_1")
 _DEFAULT_CONTEXT = 4096
-_MOST_SLOTS, _SPARE_SLOTS = 256, 4
+_MOST_SLOTS, _SERVERS_SLOTS, _FREE_SLOTS = 256, 4, 16
 
 
 @dataclass(frozen=True)
@@ -56,10 +56,14 @@ class Placement:
         """The most tokens that llama.cpp multiplies at once."""
         return min(size for size in (self.ubatch, self.batch, self.context, 1 << 16) if size)
 
-    def with_spare_slots(self) -> "Placement":
-        """As the server runs without -np. Steps with a draft for several slots are left to an explicit one."""
+    def with_spare_slots(self, free: bool) -> "Placement":
+        """As the server runs without -np, and with more slots if they are `free` of memory.
+
+        Steps with a draft for several slots are left to an explicit -np.
+        """
         chosen = self.drafted or any(flag.field == "slots" for flag in filter(None, map(_BY_NAME.get, self.flags)))
-        return self if chosen else dataclasses.replace(self, slots=_SPARE_SLOTS, shared_cache=True)
+        slots = max(_SERVERS_SLOTS, min(_FREE_SLOTS * free, self.largest_batch // 2))
+        return self if chosen else dataclasses.replace(self, slots=slots, shared_cache=True)
 
     def owners(self, batch: int) -> list[int]:
         """The sequence of each of a step's tokens."""

@@ -15,7 +15,7 @@ from tuner.targets.spaces.space import SolverSpace
 
 _SUGGESTED_SEEDS = 4
 # Of the search space's trials, a problem that takes little of the time still gets this share.
-_LEAST_WEIGHT = 0.6
+_LEAST_WEIGHT = 0.4
 
 
 @dataclass

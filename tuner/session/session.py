@@ -52,7 +52,8 @@ class Request:
 
     def served_on(self, backend: Backend, placed: Placement) -> Placement:
         """Only attention and the fusions tell a step of several sequences from a piece of a prompt."""
-        return placed.with_spare_slots() if backend.attends and not self.batches.listed else placed
+        spare = backend.attends and not self.batches.listed
+        return placed.with_spare_slots(free=not self.model.stateful) if spare else placed
 
 
 @dataclass(frozen=True)

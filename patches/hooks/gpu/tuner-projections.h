@@ -6,7 +6,7 @@
 #include "tuner-runs.h"
 
 // With more, a launch is too small a part of each matmul's time.
-constexpr int64_t tuner_most_tokens_together = 16;
+constexpr int64_t tuner_most_tokens_together = 32;
 
 struct tuner_projections {
     int                             first, nodes;  // it stands for these, and for its outputs. 0 if there is none.

@@ -18,6 +18,9 @@ _COMPANIONS = {
     "imatrix": "an importance matrix for quantizing",
     "controlvector": "a control vector",
 }
+_STATE_KEYS = "ssm.", "kda.", "wkv.", "shortconv.", "attention.sliding_window"
+# llama.cpp gives these a window though their files have no key for it.
+_WINDOWED = "llama4", "exaone4", "exaone-moe", "gemma2"
 
 
 class NotAModel(InputError):
@@ -45,6 +48,12 @@ class Model:
     @property
     def toy(self) -> bool:
         return self.stand_in in standins.STAND_INS and standins.STAND_INS[self.stand_in].toy
+
+    @property
+    def stateful(self) -> bool:
+        """Whether each slot takes memory of its own, for a recurrent state or a sliding window."""
+        keys = tuple(f"{self.architecture}.{key}" for key in _STATE_KEYS)
+        return self.architecture in _WINDOWED or any(key.startswith(keys) for key in self.metadata)
 
     def count(self, key: str, layer: int = 0) -> int:
         """One of the architecture's keys, which may have a value for each layer. 0 if it is absent."""

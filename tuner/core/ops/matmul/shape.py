@@ -7,7 +7,7 @@ from dataclasses import dataclass
 OPERANDS = ("gate", "bias", "gate_bias", "scale", "gate_scale", "shared_expert", "expert_inputs", "repacked", "norm")
 MOST_SIBLINGS = 3
 # As in tuner-projections.h.
-MOST_TOKENS_TOGETHER = 16
+MOST_TOKENS_TOGETHER = 32
 
 
 @dataclass(frozen=True)
