@@ -174,6 +174,19 @@ solvers:
       - {threads: 256, values: 4}
       - {threads: 1024, values: 4}
       - {threads: 128, values: 1}
+  in_place:
+    trials: 8
+    parameters:
+      threads: [128, 256, 512]
+      lanes: [8, 16, 32]
+      prefetch: [0, 1]
+    constraints:
+      # A lane's part of all the states fits in its registers, and a block stays within a head.
+      - 4 <= head_size // lanes <= 64 // batch and threads <= head_size * lanes
+    first:
+      - {threads: 256, lanes: 16, prefetch: 1}
+      - {threads: 256, lanes: 32, prefetch: 1}
+      - {threads: 128, lanes: 8, prefetch: 1}
   attend:
     trials: 24
     when: all_lines <= 8 or (head_size > 256 and all_lines <= 32)

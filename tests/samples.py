@@ -5,6 +5,7 @@ from functools import cache
 from pathlib import Path
 
 from tuner.core.ops.attention import Attention
+from tuner.core.ops.delta import Delta
 from tuner.core.ops.matmul import Matmul
 from tuner.core.ops.nodes import Nodes
 from tuner.llamacpp.model import estimate, resolve
@@ -35,6 +36,7 @@ SMALL_ATTENTION = [
     Attention("q4_0", "q5_1", 256, 2, 2, tokens=3).at(256),
     Attention("q5_0", "q4_1", 64, 4, 2, sequences=3).at(512),
 ]
+SMALL_DELTAS = [Delta(128, 4, 2), Delta(128, 6, 2).at(3), Delta(64, 3, 3).at(7), Delta(256, 2, 1).at(2)]
 FOLDED = [
     Matmul("q4_K", 131, 1280, operands=("norm",), siblings=(("q4_K", 67), ("q6_K", 67))),
     Matmul("q5_K", 256, 768, siblings=(("q4_K", 128), ("q8_0", 32), ("q8_0", 32))).at(3),
@@ -47,6 +49,7 @@ FOLDED = [
 def _others():
     for size in (1, 2, 4, 8, 16, 64, 512):
         yield from (Nodes(text).at(size) for text in PROGRAMS if size in (1, 4, 512))
+        yield Delta(128, 32, 16).at(size)
         yield from (dataclasses.replace(heads, tokens=size).at(4096) for heads in HEADS)
 
 

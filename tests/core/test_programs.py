@@ -19,6 +19,7 @@ needs_linux = pytest.mark.skipif(sys.platform != "linux", reason="the libraries 
 def test_the_unfused_nodes_give_the_reference(tokens):
     problems = [Problem.parse(Nodes(text).at(tokens).key) for text in samples.PROGRAMS]
     problems += [Matmul("q4_K", 256, 1024, glu="SWIGLU", operands=("gate", "norm")).at(tokens)]
+    problems += [Problem.parse(one.at(tokens).key) for one in samples.SMALL_DELTAS]
     for operands in ((), ("norm",)):
         problems += [Matmul("q4_K", 256, 1024, operands=operands, siblings=(("q6_K", 64), ("q8_0", 32))).at(tokens)]
     assert [(str(problem), fault) for problem in problems for fault in on_the_cpu.faults(problem)] == []

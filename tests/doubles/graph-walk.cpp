@@ -15,6 +15,7 @@ struct ggml_cuda_mm_fusion_args_host {
 
 #include "tuner-attention-describe.h"
 #include "tuner-node-runs.h"
+#include "tuner-state-updates.h"
 
 static bool         printing;
 static const char * watched = "";
@@ -29,7 +30,12 @@ static void print(const tuner_request & request) {
 static int take(tuner_walk & walk, int at) {
     ggml_tensor * const * nodes = walk.graph->nodes;
     tuner_attention_call  attention;
-    if (nodes[at]->op == GGML_OP_FLASH_ATTN_EXT && tuner_describe_attention(attention, nodes[at])) {
+    if (const tuner_state_update * update = walk.update_at(at)) {
+        tuner_delta_call delta;
+        GGML_ASSERT(tuner_describe_delta(delta, nodes[update->gather], nodes[at], nodes[update->copy]));
+        print(tuner_delta_request("", &delta));
+        return update->copy + 1 - at;
+    } else if (nodes[at]->op == GGML_OP_FLASH_ATTN_EXT && tuner_describe_attention(attention, nodes[at])) {
         print(tuner_attention_request("", &attention));
     } else if (const tuner_projections group = tuner_projections_at(walk, at); group.nodes) {
         printf("%s", group.norm ? "norm" : "plain");
@@ -56,6 +62,7 @@ ggml_status ggml_backend_sched_graph_compute_async(ggml_backend_sched_t schedule
     for (int at = 0; at < graph->n_nodes; ++at) {
         graph->nodes[at]->flags |= strcmp(graph->nodes[at]->name, watched) == 0 ? GGML_TENSOR_FLAG_OUTPUT : 0;
     }
+    tuner_find_state_updates(walk);
     for (int at = 0; printing && (at = tuner_next_busy(graph, at)) < graph->n_nodes;) {
         at += walk.launched.count(graph->nodes[at]) ? 1 : take(walk, at);
     }

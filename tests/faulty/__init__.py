@@ -5,7 +5,8 @@ from pathlib import Path
 from tuner.llamacpp.source import default
 from tuner.targets.backends.compiler import host_compiler
 from tuner.targets.solvers.attention import ATTEND, AttentionSolver
-from tuner.targets.solvers.matmul import GpuMatmulSolver, MatmulSolver
+from tuner.targets.solvers.delta import InPlace
+from tuner.targets.solvers.matmul import PLAIN_TEMPLATE, GpuMatmulSolver, MatmulSolver
 
 FOLDER = Path(__file__).parent
 _COMMON = (
@@ -19,6 +20,7 @@ CPU_FAULTS = (
 )
 GPU_FAULTS = (*_COMMON, "reads_past_the_weights")
 ATTENTION_FAULTS = "right", "drops_the_last_block", "wrong_mask_edge", "wrong_merge"
+DELTA_FAULTS = "right", "takes_sequences_in_turn", "ignores_the_slots", "shares_keys_with_neighbours"
 
 
 class FaultyMmvq(GpuMatmulSolver):
@@ -35,6 +37,7 @@ ATTENTION = AttentionSolver(
     {"fault": range(len(ATTENTION_FAULTS))},
     further_checks=True,
 )
+DELTA = InPlace("faulty_delta", FOLDER / "faulty-delta.cuh", PLAIN_TEMPLATE, {"fault": range(len(DELTA_FAULTS))})
 DAWDLING = MatmulSolver(
     "dawdling",
     FOLDER / "dawdling-rows.h",

@@ -75,6 +75,23 @@ def test_slots_have_the_programs_of_one_token_and_each_can_be_generated(walk, fa
     assert {run.batch for run in several} == {3}
 
 
+@pytest.mark.parametrize(("family", "nets"), [("hybrid", 5), ("hybrid experts", 4)])
+@pytest.mark.parametrize("sequences", [1, 3])
+def test_a_delta_net_takes_its_states_from_the_cache_and_no_run_gathers_them(walk, family, nets, sequences):
+    lines = walk(family, sequences, sequences, "f16")
+    assert lines.count(f"delta-f32-d128-h32.16-b{sequences}.{sequences}") == nets
+    assert not any("gather.524288" in line for line in lines)
+
+
+@pytest.mark.parametrize("watched", ["state_predelta-1", "new_state-1"])
+def test_a_delta_net_whose_states_are_read_elsewhere_is_left_to_stock(walk, watched):
+    assert sum(line.startswith("delta-") for line in walk("hybrid", 1, 1, "f16", watched)) == 4
+
+
+def test_several_tokens_of_a_sequence_are_left_to_stocks_delta_net(walk):
+    assert not any(line.startswith("delta-") for line in walk("hybrid", 4, 2, "f16"))
+
+
 def test_a_prompt_has_no_siblings_and_no_folded_norm(walk):
     assert not [line for line in walk("llama", 33, 1, "f16") if line.startswith(("norm", "plain"))]
 

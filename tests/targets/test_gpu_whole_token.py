@@ -1,4 +1,4 @@
-"""Attention, the runs of small nodes, and matmuls with a norm or siblings, on a GPU."""
+"""Attention, delta nets, the runs of small nodes, and matmuls with a norm or siblings, on a GPU."""
 
 import dataclasses
 import random
@@ -23,6 +23,7 @@ WANTED = {
     "attend": samples.SMALL_ATTENTION,
     "flash": [*samples.SMALL_ATTENTION, *PROMPTS],
     "fused": RUNS,
+    "in_place": samples.SMALL_DELTAS,
     "mmvq": samples.FOLDED,
     "mma": samples.FOLDED,
 }

@@ -1,4 +1,4 @@
-"""Attention, the runs of small nodes, and matmuls with a norm or siblings, as far as compilers can show them."""
+"""Attention, delta nets, runs of small nodes, and matmuls with a norm or siblings, as far as compilers show them."""
 
 import dataclasses
 
@@ -6,6 +6,7 @@ import pytest
 import samples
 from compiling import built, first_legal
 
+from tuner.core.ops.delta import Delta
 from tuner.core.ops.nodes import Nodes
 from tuner.targets.solvers import SOLVERS
 from tuner.targets.spaces import space as spaces
@@ -33,6 +34,7 @@ def test_every_architecture_that_lists_them_gets_real_code_without_spills(tree, 
         "flash": dataclasses.replace(PACKED, tokens=512),
         "attention_family": samples.HEADS[0],
         "fused": WITH_EVERY_HELPER,
+        "in_place": Delta(128, 32, 16).at(8),
         "mmvq": samples.FOLDED[0],
         "mma": samples.FOLDED[0].at(4),
     }
@@ -46,5 +48,5 @@ def test_every_architecture_that_lists_them_gets_real_code_without_spills(tree, 
 @pytest.mark.parametrize("arch", LISTING)
 def test_every_shape_has_a_first_config(tree, arch):
     space = spaces.select(arch)[0]
-    for problem in samples.problems(tree, lambda problem: problem.op in ("attention", "nodes")):
+    for problem in samples.problems(tree, lambda problem: problem.op in ("attention", "delta", "nodes")):
         assert all(first_legal(tree, arch, solver, problem) for solver in space.solvers_for(problem, tree))

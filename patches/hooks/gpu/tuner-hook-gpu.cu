@@ -34,6 +34,7 @@ ggml_tuner_gpu_walk::~ggml_tuner_gpu_walk() {}
 #include "ggml-backend-impl.h"
 
 #include "../ggml-tuner/tuner-serve-attention.cuh"
+#include "../ggml-tuner/tuner-serve-delta.cuh"
 #include "../ggml-tuner/tuner-serve-matmul.cuh"
 #include "../ggml-tuner/tuner-serve-nodes.cuh"
 
@@ -110,8 +111,12 @@ int ggml_tuner_gpu_nodes(ggml_backend_cuda_context & context, ggml_cgraph * grap
         return 0;
     }
     moves.end_before(node);
+    tuner_find_state_updates(walk);
     if (walk.launched.count(own)) {
         return 1;
+    }
+    if (const tuner_state_update * update = walk.update_at(node)) {
+        return serve(context, *update, compute);
     }
     if (const tuner_projections group = tuner_projections_at(walk, node); group.nodes) {
         if (serve(context, group) == answer::hit) {

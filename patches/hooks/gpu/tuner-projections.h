@@ -55,7 +55,7 @@ static inline std::vector<tuner_early_result> tuner_siblings_of(const tuner_walk
             std::memcmp(other->op_params, eldest->op_params, sizeof(other->op_params)) != 0) {
             continue;
         }
-        if (tuner_early_result result = tuner_ahead_of(walk.graph, first, at); result.possible()) {
+        if (tuner_early_result result = tuner_ahead_of(walk, first, at); result.possible()) {
             found.push_back(std::move(result));
         }
     }

@@ -22,6 +22,7 @@ from tuner.measure.worker.supervisor import SET_UP_SECONDS, Worker
 from tuner.targets.solvers import unpacking
 from tuner.targets.solvers.attention import ATTEND
 from tuner.targets.solvers.blas import BLAS
+from tuner.targets.solvers.delta import IN_PLACE
 from tuner.targets.solvers.family import FAMILY
 from tuner.targets.solvers.fused import FUSED
 from tuner.targets.solvers.matmul import PLAIN_TEMPLATE, MatmulSolver
@@ -33,7 +34,7 @@ SEED = os.environ.get("RADEON_SEED", "0")
 REAL_COMPUTE_UNITS = 64
 MOST_DRAWS = 8
 # Upstream's attention kernels, among which the last one picks, are not in the lean build.
-OTHER_OPS = "attend", "fused", "attention_family"
+OTHER_OPS = "attend", "fused", "in_place", "attention_family"
 
 
 def dense(batch, glu="none", *operands):
@@ -125,8 +126,21 @@ def test_attend(card):
 
 def test_fused(card):
     rng = random.Random(f"{SEED} {card.arch} fused")
-    wanted = [Nodes(text).at(rng.choice([1, 3])) for text in samples.PROGRAMS if "524288" not in text]
+    wanted = [Nodes(text).at(rng.choice([1, 3])) for text in samples.PROGRAMS]
     assert faults(card, drawn(card, FUSED, wanted, rng).items()) == []
+
+
+def test_in_place(card):
+    rng = random.Random(f"{SEED} {card.arch} in_place")
+    assert faults(card, drawn(card, IN_PLACE, samples.SMALL_DELTAS, rng).items()) == []
+
+
+def test_faulty_delta_nets_fail(card, monkeypatch):
+    monkeypatch.setattr(cards.HIP, "solvers", (*cards.HIP.solvers, faulty.DELTA))
+    problem = samples.SMALL_DELTAS[1]
+    kernels = [faulty.DELTA.kernel(problem, (("fault", at),)) for at in range(len(faulty.DELTA_FAULTS))]
+    outcomes = [card.verdict(problem, kernel).outcome for kernel in card.builder.loadables(kernels)]
+    assert outcomes == [Outcome.OK, *[Outcome.WRONG] * 3]
 
 
 def test_faulty_attention_fails(card, monkeypatch):

@@ -21,12 +21,16 @@ from tuner.core.problem import Problem
 from tuner.llamacpp.model import standins, synth
 from tuner.llamacpp.model.standins.llama import Llama
 from tuner.llamacpp.model.standins.mixes import by_role
+from tuner.llamacpp.model.standins.qwen35 import Qwen35
 from tuner.measure.worker import supervisor
 from tuner.targets.backends.compiler import host_compiler
 
 VOCABULARY, PROMPT = 128, 24
 MODEL = Llama(2, 256, 256, 2, 1, VOCABULARY, 256, by_role(Type.Q8_0, ffn_down=Type.Q6_K), toy=True)
-MILLISECONDS = "tuned_nodes=0.5,tuned_mul_mat_vec_q=10,tuned_mul_mat_mma=20,mul_mat_vec_q=40,mul_mat_q=60,gemm=80,=1"
+HYBRID = Qwen35(
+    4, 256, 256, 2, 1, VOCABULARY, 256, by_role(Type.Q8_0), delta_key_heads=1, delta_value_heads=2, toy=True
+)
+MILLISECONDS = "tuned_nodes=0.5,tuned_gated_delta_net=0.5,tuned_mul_mat_vec_q=10,tuned_mul_mat_mma=20,mul_mat_vec_q=40,mul_mat_q=60,gemm=80,=1"
 
 
 @pytest.fixture(scope="module")
@@ -48,23 +52,38 @@ def machine(folder, double):
         sessions.keep_weights_warm(patch, 1)
         patch.setitem(standins.STAND_INS, "speck", MODEL)
         synth.write("speck", folder / "model.gguf")
+        patch.setitem(standins.STAND_INS, "hybrid", HYBRID)
+        synth.write("hybrid", folder / "hybrid.gguf")
         yield
 
 
-def run(folder, *options):
-    words = ["run", "--json", "--arch", "rdna4", "--model", folder / "model.gguf", "--cmake", *cards.LEAN, *options]
+def run(folder, *options, model="model.gguf"):
+    words = ["run", "--json", "--arch", "rdna4", "--model", folder / model, "--cmake", *cards.LEAN, *options]
     return CliRunner().invoke(cli.application(), list(map(str, words)))
+
+
+def by_the_clock(double, folder, *options, **named):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("LD_PRELOAD", str(double / "clock.so"))
+        patch.setenv("RADEON_CLOCK", MILLISECONDS)
+        done = run(folder, *options, **named)
+    if done.exception:
+        raise done.exception
+    return json.loads(done.stdout)
 
 
 @pytest.fixture(scope="module")
 def result(machine, double, folder):
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("LD_PRELOAD", str(double / "clock.so"))
-        patch.setenv("RADEON_CLOCK", MILLISECONDS)
-        done = run(folder, "--batch", f"1,{PROMPT}", "--trials", 2, "--db", folder / "tuning.db", "-o", folder / "out")
-    if done.exception:
-        raise done.exception
-    return json.loads(done.stdout)
+    files = "--db", folder / "tuning.db", "-o", folder / "out"
+    return by_the_clock(double, folder, "--batch", f"1,{PROMPT}", "--trials", 2, *files)
+
+
+def test_a_hybrids_slots_have_their_states_updated_in_place(machine, double, folder, tmp_path):
+    files = "--db", tmp_path / "tuning.db", "-o", tmp_path / "out"
+    result = by_the_clock(double, folder, "--batch", 3, "--trials", 1, *files, "--", "-np", 3, model="hybrid.gguf")
+    assert (result["trials"]["wrong"], result["trials"]["failed"], result["withdrawn"]) == (0, 0, [])
+    [net] = (p for p in result["accepted"] if p["op"] == "delta")
+    assert (net["key"], net["calls"], net["solver"]) == ("delta-f32-d128-h2.1-b2.3", 3, "in_place")
 
 
 def test_every_problem_is_tuned_and_no_trial_fails(result):

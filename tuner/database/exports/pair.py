@@ -21,7 +21,7 @@ from tuner.support.errors import InputError
 from tuner.targets.solvers import read_config
 
 FIND, PERF = ".fdb.txt", ".pdb.txt"
-KIND = files.kind("a text export", re.compile(r"\s*((mul_mat(_id)?|attention|nodes)-\w+-\S+=|$)").match)
+KIND = files.kind("a text export", re.compile(r"\s*((mul_mat(_id)?|attention|delta|nodes)-\w+-\S+=|$)").match)
 # Whole files that an export is putting in place. If it is killed between two halves, these are the ones that count.
 PENDING = ".tuner-pending"
 BLANK = "the line is blank"
