@@ -15,6 +15,7 @@ MATMULS = (MMVQ, MMQ, BLAS)
 _RULES = (
     (MMVQ, r"(^|::|tuned_)mul_mat_vec_q(?![a-z])|mul_mat_vec_q\d|dequantize_mul_mat_vec|\btuner::join_splits"),
     (MMQ, r"(^|::)mul_mat_q(?![a-z])|\btuner::(tuned_mul_mat_mma|convert_columns|join_parts)"),
+    (MMQ, r"\btuner::(tuned_mul_mat_int8|quantize_columns)"),
     (FUSED, r"\btuned_nodes"),
     # Vulkan's pipelines.
     (BLAS, r"^(tuned_)?(matmul|mul_mat_vec)_(id_)?(subgroup_)?b?f(16|32)(_|$)|^mul_mat_vec_(nc|p021)_"),

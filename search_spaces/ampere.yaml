@@ -26,3 +26,17 @@ solvers:
       - {nwarps: 16, threads_per_row: 256, rows_per_thread: 1, slices: 2, unroll: 1, blocks_per_cu: 1, prefetch: 0, inline_quantize: 0, early_launch: 0, stages: 2, held: 0}
       - {nwarps: 16, threads_per_row: 256, rows_per_thread: 4, slices: 1, unroll: 1, blocks_per_cu: 1, prefetch: 0, inline_quantize: 1, early_launch: 0, stages: 3, held: 0}
       - {nwarps: 8, threads_per_row: 256, rows_per_thread: 1, slices: 2, unroll: 1, blocks_per_cu: 1, prefetch: 0, inline_quantize: 1, early_launch: 0, stages: 3, held: 0}
+  int8:
+    trials: 20
+    when: columns > (8 if experts else 16)
+    parameters:
+      warps_m: [1, 2, 3, 4, 6, 8]
+      warps_n: [1, 2, 4]
+      row_fragments: [1, 2]
+      column_fragments: [2, 4, 8, 16]
+      stages: [2, 3, 4]
+      unroll: [1, 2, 4]
+      blocks_per_cu: [1, 2, 3, 4]
+    constraints:
+      - 4 <= warps_m * warps_n * blocks_per_cu <= 16
+    first: []

@@ -19,7 +19,7 @@ from tuner.core.ops.nodes import Nodes
 from tuner.core.records import Outcome
 from tuner.measure.worker.bench import Bench
 from tuner.measure.worker.supervisor import SET_UP_SECONDS, Worker
-from tuner.targets.solvers import unpacking
+from tuner.targets.solvers import int8, unpacking
 from tuner.targets.solvers.attention import ATTEND
 from tuner.targets.solvers.blas import BLAS
 from tuner.targets.solvers.delta import IN_PLACE
@@ -111,6 +111,20 @@ def test_mmvq(card):
 @pytest.mark.parametrize("card", ["gfx1201", "gfx1100", "gfx942"], indirect=True)
 def test_mma(card):
     assert_right(card, MMA, 2 * list(unpacking.ALIGNMENTS))
+
+
+@pytest.mark.parametrize("card", ["gfx1201"], indirect=True)
+def test_nvidias_int8_kernel_with_its_instructions_spelled_out(card, monkeypatch):
+    solver = dataclasses.replace(int8.INT8, header=rocm.FOLDER / "as-ampere.cuh", backends=("hip",))
+    monkeypatch.setattr(cards.HIP, "solvers", (*cards.HIP.solvers, solver))
+    monkeypatch.setitem(KINDS, solver, KINDS[MMQ])
+    rng = random.Random(f"{SEED} int8")
+    # These fit a Radeon's shared memory in every type.
+    tiles = [(2, 1, 2, 4, 2), (1, 2, 1, 2, 4), (3, 1, 1, 6, 2), (2, 2, 1, 2, 3), (1, 1, 4, 2, 2)]
+    wanted = list(problems(card, solver, int8.TYPES + int8.TYPES[::-1], rng))
+    values = {p: (*rng.choice(tiles), rng.choice([1, 2, 4]), 1) for p in wanted}
+    kernels = [solver.kernel(p, tuple(zip(solver.domain, own, strict=True))) for p, own in values.items()]
+    assert faults(card, list(zip(values, card.builder.loadables(kernels), strict=True))) == []
 
 
 def test_norms_and_siblings(card):

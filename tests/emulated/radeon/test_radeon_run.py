@@ -30,7 +30,10 @@ MODEL = Llama(2, 256, 256, 2, 1, VOCABULARY, 256, by_role(Type.Q8_0, ffn_down=Ty
 HYBRID = Qwen35(
     4, 256, 256, 2, 1, VOCABULARY, 256, by_role(Type.Q8_0), delta_key_heads=1, delta_value_heads=2, toy=True
 )
-MILLISECONDS = "tuned_nodes=0.5,tuned_gated_delta_net=0.5,tuned_mul_mat_vec_q=10,tuned_mul_mat_mma=20,mul_mat_vec_q=40,mul_mat_q=60,gemm=80,=1"
+MILLISECONDS = (
+    "tuned_nodes=0.5,tuned_gated_delta_net=0.5,tuned_mul_mat_vec_q=10,tuned_mul_mat_mma=20,"
+    "mul_mat_vec_q=40,mul_mat_q=60,gemm=80,=1"
+)
 
 
 @pytest.fixture(scope="module")

@@ -42,7 +42,7 @@ class Operands:
         each = shape.batch_max, shape.heads
         queries, keys = rng.standard_normal((2, shape.batch_max, shape.key_heads, shape.head_size), np.float32)
         values = rng.standard_normal((*each, shape.head_size), np.float32)
-        gates, betas = (rng.uniform(*ends, each).astype(np.float32) for ends in ((-2, -0.05), (0.1, 1)))
+        gates, betas = (rng.uniform(*ends, each).astype(np.float32) for ends in ((-2.0, -0.05), (0.1, 1.0)))
         return cls(queries, keys / np.linalg.norm(keys, axis=2, keepdims=True), values, gates, betas)
 
     def results(self, states: Floats) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
