@@ -38,5 +38,24 @@ solvers:
       unroll: [1, 2, 4]
       blocks_per_cu: [1, 2, 3, 4]
     constraints:
-      - 4 <= warps_m * warps_n * blocks_per_cu <= 16
-    first: []
+      - 4 <= warps_m * warps_n * blocks_per_cu <= 16 and (unroll == 1 or row_fragments * column_fragments <= 16)
+      # The sums, and the operands of the runs that are unrolled, fit in the registers of all blocks.
+      - >-
+        min(4 * row_fragments * column_fragments * (3 if unroll > 1 else 1) + 40 * row_fragments + (40 if unroll > 1 else 56), 255)
+        <= 512 // ((warps_m * warps_n * blocks_per_cu + 3) // 4)
+      # Tiles are neither mostly empty nor needlessly many. An expert's share varies, so its tiles may be wider.
+      - min(columns, 64) <= 8 * warps_n * column_fragments * (1 if columns > 128 else 2)
+      - 8 * warps_n * column_fragments <= max(3 * columns if experts else 2 * columns - 1, 16)
+      - >-
+        blocks_per_cu * (2048 + stages * (16 * warps_m * row_fragments * unit_bytes + 2560 * warps_n * column_fragments))
+        <= 1024 * shared_kb
+    first:
+      - {warps_m: 4, warps_n: 1, row_fragments: 2, column_fragments: 8, stages: 2, unroll: 1, blocks_per_cu: 1}
+      - {warps_m: 4, warps_n: 1, row_fragments: 2, column_fragments: 8, stages: 2, unroll: 4, blocks_per_cu: 1}
+      - {warps_m: 4, warps_n: 2, row_fragments: 2, column_fragments: 4, stages: 2, unroll: 2, blocks_per_cu: 1}
+      - {warps_m: 8, warps_n: 1, row_fragments: 1, column_fragments: 8, stages: 2, unroll: 2, blocks_per_cu: 1}
+      - {warps_m: 3, warps_n: 2, row_fragments: 2, column_fragments: 4, stages: 2, unroll: 2, blocks_per_cu: 1}
+      - {warps_m: 4, warps_n: 2, row_fragments: 1, column_fragments: 4, stages: 2, unroll: 4, blocks_per_cu: 1}
+      - {warps_m: 8, warps_n: 1, row_fragments: 1, column_fragments: 4, stages: 2, unroll: 4, blocks_per_cu: 1}
+      - {warps_m: 4, warps_n: 1, row_fragments: 1, column_fragments: 4, stages: 2, unroll: 2, blocks_per_cu: 2}
+      - {warps_m: 2, warps_n: 2, row_fragments: 1, column_fragments: 2, stages: 3, unroll: 4, blocks_per_cu: 2}

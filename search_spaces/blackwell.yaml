@@ -59,3 +59,15 @@ solvers:
       - {warps_m: 4, warps_k: 1, fragments: 2, warp_cells: 32, stages: 2, hold_queries: 0, blocks_per_cu: 1}
       - {warps_m: 4, warps_k: 1, fragments: 1, warp_cells: 32, stages: 2, hold_queries: 1, blocks_per_cu: 1}
       - {warps_m: 4, warps_k: 1, fragments: 1, warp_cells: 16, stages: 2, hold_queries: 0, blocks_per_cu: 1}
+  int8:
+    trials: 20
+    first:
+      - {warps_m: 4, warps_n: 1, row_fragments: 2, column_fragments: 8, stages: 2, unroll: 1, blocks_per_cu: 1}
+      - {warps_m: 4, warps_n: 1, row_fragments: 2, column_fragments: 8, stages: 2, unroll: 4, blocks_per_cu: 1}
+      - {warps_m: 4, warps_n: 2, row_fragments: 2, column_fragments: 4, stages: 2, unroll: 2, blocks_per_cu: 1}
+      - {warps_m: 8, warps_n: 1, row_fragments: 1, column_fragments: 8, stages: 2, unroll: 2, blocks_per_cu: 1}
+      - {warps_m: 3, warps_n: 2, row_fragments: 2, column_fragments: 4, stages: 2, unroll: 2, blocks_per_cu: 1}
+      - {warps_m: 4, warps_n: 2, row_fragments: 1, column_fragments: 4, stages: 2, unroll: 4, blocks_per_cu: 1}
+      - {warps_m: 8, warps_n: 1, row_fragments: 1, column_fragments: 4, stages: 2, unroll: 4, blocks_per_cu: 1}
+      - {warps_m: 4, warps_n: 1, row_fragments: 1, column_fragments: 4, stages: 2, unroll: 2, blocks_per_cu: 2}
+      - {warps_m: 2, warps_n: 2, row_fragments: 1, column_fragments: 2, stages: 3, unroll: 4, blocks_per_cu: 2}

@@ -1,4 +1,4 @@
-extends: turing
+extends: ampere
 architectures:
   sm_90:
     warp_size: 32
@@ -118,16 +118,11 @@ solvers:
       - {warps_m: 4, warps_k: 1, fragments: 1, warp_cells: 32, stages: 2, hold_queries: 0, blocks_per_cu: 2}
       - {warps_m: 8, warps_k: 1, fragments: 1, warp_cells: 32, stages: 2, hold_queries: 0, blocks_per_cu: 1}
   int8:
-    trials: 20
-    when: columns > (8 if experts else 16)
-    parameters:
-      warps_m: [1, 2, 3, 4, 6, 8]
-      warps_n: [1, 2, 4]
-      row_fragments: [1, 2]
-      column_fragments: [2, 4, 8, 16]
-      stages: [2, 3, 4]
-      unroll: [1, 2, 4]
-      blocks_per_cu: [1, 2, 3, 4]
-    constraints:
-      - 4 <= warps_m * warps_n * blocks_per_cu <= 16
-    first: []
+    trials: 12
+    first:
+      - {warps_m: 4, warps_n: 1, row_fragments: 2, column_fragments: 8, stages: 2, unroll: 4, blocks_per_cu: 2}
+      - {warps_m: 4, warps_n: 2, row_fragments: 2, column_fragments: 8, stages: 2, unroll: 4, blocks_per_cu: 1}
+      - {warps_m: 8, warps_n: 1, row_fragments: 1, column_fragments: 8, stages: 2, unroll: 1, blocks_per_cu: 2}
+      - {warps_m: 4, warps_n: 2, row_fragments: 1, column_fragments: 4, stages: 3, unroll: 4, blocks_per_cu: 2}
+      - {warps_m: 8, warps_n: 1, row_fragments: 1, column_fragments: 4, stages: 2, unroll: 2, blocks_per_cu: 2}
+      - {warps_m: 2, warps_n: 2, row_fragments: 1, column_fragments: 2, stages: 3, unroll: 4, blocks_per_cu: 2}

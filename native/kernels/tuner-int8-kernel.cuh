@@ -83,13 +83,15 @@ template <typename C> struct int8_block {
     __device__ __forceinline__ void fetch_weights(int unit, char * stage) const {
         constexpr int pieces = divide_up(W::unit_bytes + 16 - W::alignment, 16);
         const int     bytes  = W::whole_units ? W::unit_bytes : min(W::unit_bytes, a.row_bytes - unit * W::unit_bytes);
+        // Every row's address would otherwise have registers of its own.
+        const unsigned row_bytes = kept(a.row_bytes), skew = skew_of(0, unit);
         each_piece<S::tile_rows, pieces>(min(a.rows - first_row, S::tile_rows), [&](int first, int ahead, int piece, bool wanted) {
-            const int skew = skew_of(first + ahead, unit);
+            const unsigned begin = skew + (first + ahead) * row_bytes, own = (W::alignment < 16 ? begin & ~15 : begin) + 16 * piece;
 #    pragma unroll
             for (int matrix = 0; matrix < S::matrices; ++matrix) {
-                const char * from = a.matrices[matrix] + first_byte() + (first * a.row_bytes + unit * W::unit_bytes + 16 * piece);
-                copy_16_bytes_if(wanted && (W::alignment == 16 || 16 * piece - bytes < skew), stage + first * S::row_stride + 16 * piece,
-                                 (matrix * S::tile_rows + ahead) * S::row_stride, from + (ahead * a.row_bytes - skew));
+                const char * from = a.matrices[matrix] + first_byte() + (unit * W::unit_bytes - int(skew));
+                copy_16_bytes_if(wanted && (W::alignment == 16 || own < begin + bytes), stage + first * S::row_stride + 16 * piece,
+                                 (matrix * S::tile_rows + ahead) * S::row_stride, from + own);
             }
         });
     }
@@ -205,6 +207,8 @@ template <typename C> struct int8_block {
 #    pragma unroll C::unroll
         for (int run = 0; run < (W::whole_units ? 4 : min(runs, 4)); ++run) {
             add_run<count>(from, run);
+            // Otherwise ptxas loads so far ahead that the registers spill.
+            __syncwarp();
         }
         if constexpr (W::has_minimums) {
             take_off_minimums<count>(from);

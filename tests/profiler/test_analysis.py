@@ -31,6 +31,7 @@ NAMES = {
         "void mul_mat_q_stream_k_fixup<(ggml_type)12, 128, false>(int const*)",
         "mul_mat_q_few<12>",
         "void tuner::tuned_mul_mat_mma<tuner_0123456789abcdef_config>(tuner::mma_args)",
+        *("void tuner::tuned_mul_mat_int8<c>(tuner::int8_args)", "void tuner::quantize_columns<false>(args)"),
         *("tuner::convert_columns(float const*)", "void tuner::join_parts<true>(tuner::mma_args, int)"),
     ],
     "BLAS": [

@@ -6,7 +6,7 @@ import pytest
 import sessions
 
 from tuner.core.ops.matmul.problem import Matmul
-from tuner.targets.solvers import unpacking
+from tuner.targets.solvers import int8, unpacking
 from tuner.targets.solvers.mma import MMA
 from tuner.targets.solvers.mmvq import MMVQ, STAGED
 
@@ -65,6 +65,20 @@ def test_experts_are_right_with_one_slot_each_and_with_many(session, configs):
             experts("mxfp4", 704, batch, operands=("bias", "expert_inputs")),
             experts("q4_K", 768, batch, "SWIGLU", ("gate",)),
         ]
+    assert not sessions.faults(session, problems, configs)
+
+
+def test_int8_is_right_in_every_type_and_fusion(session):
+    if "int8" not in session.space.solvers:
+        pytest.skip("this GPU has no such matrix instructions")
+    lengths = {name: 2304 if session.builder.tree.block(name).values == 256 else 2112 for name in int8.TYPES}
+    problems = [Matmul(name, 1031, k).at(77) for name, k in lengths.items()]
+    problems += [Matmul("q6_K", 1031, 2304, glu=glu, operands=operands).at(49) for glu, operands in FUSIONS]
+    problems += [
+        experts("mxfp4", 704, 301, "SWIGLU_OAI", ("gate", "bias", "gate_bias")),
+        experts("q4_K", 768, 19, operands=("bias", "expert_inputs")),
+    ]
+    configs = [config(int8.INT8, 3, 1, 2, 8, 2, 4, 1), config(int8.INT8, 2, 2, 1, 2, 4, 1, 2)]
     assert not sessions.faults(session, problems, configs)
 
 

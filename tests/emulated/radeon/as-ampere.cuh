@@ -5,6 +5,7 @@
 
 #define TUNER_INT8_DEVICE_CODE
 #define ampere_mma_available(cc) true
+#define __syncwarp()
 
 namespace tuner {
 
