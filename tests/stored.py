@@ -32,7 +32,7 @@ _FIRST = {
 
 
 def config(solver, **values):
-    return solver.config(dict.fromkeys(solver.domain, 0) | _FIRST[solver] | values)
+    return solver.config(dict.fromkeys(solver.domain, 0) | _FIRST.get(solver, {}) | values)
 
 
 def entry(solver, time_us, evidence=None, **values):

@@ -27,14 +27,15 @@ static void print(const tuner_request & request) {
 }
 
 // Gives the nodes that it has taken.
-static int take(tuner_walk & walk, int at) {
+static int take(tuner_walk & walk, const std::map<int, tuner_state_update> & updates, int at) {
     ggml_tensor * const * nodes = walk.graph->nodes;
     tuner_attention_call  attention;
-    if (const tuner_state_update * update = walk.update_at(at)) {
-        tuner_delta_call delta;
-        GGML_ASSERT(tuner_describe_delta(delta, nodes[update->gather], nodes[at], nodes[update->copy]));
+    if (updates.count(at)) {
+        const tuner_state_update & update = updates.at(at);
+        tuner_delta_call           delta;
+        GGML_ASSERT(tuner_describe_delta(delta, nodes[update.gather], nodes[at], nodes[update.copy]));
         print(tuner_delta_request("", &delta));
-        return update->copy + 1 - at;
+        return update.copy + 1 - at;
     } else if (nodes[at]->op == GGML_OP_FLASH_ATTN_EXT && tuner_describe_attention(attention, nodes[at])) {
         print(tuner_attention_request("", &attention));
     } else if (const tuner_projections group = tuner_projections_at(walk, at); group.nodes) {
@@ -62,9 +63,9 @@ ggml_status ggml_backend_sched_graph_compute_async(ggml_backend_sched_t schedule
     for (int at = 0; at < graph->n_nodes; ++at) {
         graph->nodes[at]->flags |= strcmp(graph->nodes[at]->name, watched) == 0 ? GGML_TENSOR_FLAG_OUTPUT : 0;
     }
-    tuner_find_state_updates(walk);
+    const auto updates = tuner_put_off_gathers(walk);
     for (int at = 0; printing && (at = tuner_next_busy(graph, at)) < graph->n_nodes;) {
-        at += walk.launched.count(graph->nodes[at]) ? 1 : take(walk, at);
+        at += walk.launched.count(graph->nodes[at]) ? 1 : take(walk, updates, at);
     }
     return reinterpret_cast<decltype(&ggml_backend_sched_graph_compute_async)>(dlsym(RTLD_NEXT, __func__))(scheduler, graph);
 }

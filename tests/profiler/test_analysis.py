@@ -61,6 +61,7 @@ NAMES = {
     "recurrent": [
         "ssm_scan_f32<128>",
         "gated_delta_net_cuda<128, false>",
+        "void tuner::tuned_gated_delta_net<c>(tuner_delta_call)",
         "gated_linear_attn_f32<64>",
         "gdn_single<2>",
     ],

@@ -10,6 +10,7 @@ from stored import H100, PROMPT, TOKEN
 
 from tuner.build.candidates import Builder
 from tuner.core.ops.attention import Attention
+from tuner.core.ops.delta import Delta
 from tuner.core.ops.matmul.problem import Matmul
 from tuner.core.target import Target
 from tuner.llamacpp.source import hooks
@@ -19,6 +20,7 @@ from tuner.targets.backends import libraries
 from tuner.targets.backends.compiler import host_compiler
 from tuner.targets.backends.registry import BACKENDS
 from tuner.targets.solvers import vulkan_attention
+from tuner.targets.solvers.delta import IN_PLACE
 from tuner.targets.solvers.mmq import MMQ
 from tuner.targets.solvers.mmvq import CALLS_PER_BLOCK, MMVQ, STAGED
 from tuner.targets.solvers.solver import KERNELS
@@ -45,6 +47,8 @@ ILLEGAL = [
     (H100, STAGED, TOKEN, {"nwarps": 3, "threads_per_row": 64}, "row groups must fill"),
     (H100, MMQ, PROMPT, {"fuse_gate": 1, "stream_k": 1}, "all of k in one block"),
     (H100, MMQ, PROMPT, {"nwarps": 16, "tile_columns": 8}, "zero-sized"),
+    (H100, IN_PLACE, Delta(64, 4, 2), {"threads": 64, "lanes": 32, "prefetch": 0}, "divide a head evenly"),
+    (H100, IN_PLACE, Delta(64, 4, 2), {"threads": 512, "lanes": 4, "prefetch": 0}, "divide a head evenly"),
     (INSTINCT, MMQ, PROMPT, {"nwarps": 2, "tile_rows": 32}, "multiple of the physical warp size"),
 ]
 
@@ -113,6 +117,7 @@ def test_a_new_static_assert_needs_a_rule():
     counts = {path.name: count for path in sources if (count := path.read_text("utf-8").count("static_assert("))}
     attention = {"tuner-attend.cuh": 2, "tuner-flash.cuh": 1, "tuner-attention-tiles.h": 3}
     assert counts == attention | {
+        "tuner-delta.cuh": 1,
         "tuner-gpu.cuh": 1,
         "tuner-matmul-tiles.h": 7,
         "tuner-mmq.cuh": 2,

@@ -40,6 +40,9 @@ ggml_tuner_gpu_walk::~ggml_tuner_gpu_walk() {}
 
 namespace {
 
+// Of the graph that is being walked. They are not looked for in one that is replayed.
+thread_local std::optional<std::map<int, tuner_state_update>> updates;
+
 cudaEvent_t marks[2];
 
 void mark(void * context, int which) {
@@ -111,12 +114,14 @@ int ggml_tuner_gpu_nodes(ggml_backend_cuda_context & context, ggml_cgraph * grap
         return 0;
     }
     moves.end_before(node);
-    tuner_find_state_updates(walk);
+    if (!updates) {
+        updates = tuner_put_off_gathers(walk);
+    }
     if (walk.launched.count(own)) {
         return 1;
     }
-    if (const tuner_state_update * update = walk.update_at(node)) {
-        return serve(context, *update, compute);
+    if (updates->count(node)) {
+        return serve(context, updates->at(node), compute);
     }
     if (const tuner_projections group = tuner_projections_at(walk, node); group.nodes) {
         if (serve(context, group) == answer::hit) {
@@ -154,6 +159,7 @@ ggml_tuner_gpu_walk::ggml_tuner_gpu_walk(ggml_cgraph * graph) {
 
 ggml_tuner_gpu_walk::~ggml_tuner_gpu_walk() {
     moves.end_all();
+    updates.reset();
     tuner_walk::current() = {};
 }
 

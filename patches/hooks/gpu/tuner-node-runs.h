@@ -74,7 +74,7 @@ static inline tuner_node_run tuner_node_run_at(const tuner_walk & walk, int firs
         const ggml_tensor * node = graph->nodes[at];
         if (!std::binary_search(run.members.begin(), run.members.end(), at)) {
             if (!walk.launched.count(node)) {
-                run.matmuls.push_back(tuner_ahead_of(walk, first, at));
+                run.matmuls.push_back(tuner_ahead_of(graph, first, at));
                 fits = fits && run.matmuls.back().possible();
             }
         } else if (node->view_src) {

@@ -7,6 +7,8 @@
 
 // With more, a launch is too small a part of each matmul's time.
 constexpr int64_t tuner_most_tokens_together = 32;
+// The nodes among which a matmul's siblings are looked for.
+constexpr int tuner_sibling_horizon = 64;
 
 struct tuner_projections {
     int                             first, nodes;  // it stands for these, and for its outputs. 0 if there is none.
@@ -45,17 +47,16 @@ static inline bool tuner_is_weighted_norm(const ggml_cgraph * graph, int node) {
 
 // The matmul `node`, and those that can be launched with it at the turn of `first`.
 static inline std::vector<tuner_early_result> tuner_siblings_of(const tuner_walk & walk, int first, int node) {
-    constexpr int                   horizon = 64;
-    const ggml_tensor *             eldest  = walk.graph->nodes[node];
+    const ggml_tensor *             eldest = walk.graph->nodes[node];
     std::vector<tuner_early_result> found;
-    for (int at = node; at < std::min(walk.graph->n_nodes, node + horizon) && found.size() <= TUNER_MOST_SIBLINGS; ++at) {
+    for (int at = node; at < std::min(walk.graph->n_nodes, node + tuner_sibling_horizon) && found.size() <= TUNER_MOST_SIBLINGS; ++at) {
         const ggml_tensor * other = walk.graph->nodes[at];
         if (other->src[1] != eldest->src[1] || !tuner_is_projection(other) || walk.launched.count(other) || tuner_feeds_a_gate(walk.graph, at) ||
             ggml_is_quantized(other->src[0]->type) != ggml_is_quantized(eldest->src[0]->type) ||
             std::memcmp(other->op_params, eldest->op_params, sizeof(other->op_params)) != 0) {
             continue;
         }
-        if (tuner_early_result result = tuner_ahead_of(walk, first, at); result.possible()) {
+        if (tuner_early_result result = tuner_ahead_of(walk.graph, first, at); result.possible()) {
             found.push_back(std::move(result));
         }
     }

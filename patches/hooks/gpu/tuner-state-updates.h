@@ -2,9 +2,15 @@
 #pragma once
 
 #include "tuner-delta-describe.h"
-#include "tuner-walk.h"
+#include "tuner-projections.h"
 
 #include <cstring>
+#include <map>
+
+// A delta net between the gather of its states and their copy back, as places in the graph. `net` is 0 if there is none.
+struct tuner_state_update {
+    int gather, net, copy;
+};
 
 // Whether the copy alone reads the part of the net's result that holds the new states.
 static inline bool tuner_only_stores_states(const ggml_cgraph * graph, int net, int copy) {
@@ -18,6 +24,20 @@ static inline bool tuner_only_stores_states(const ggml_cgraph * graph, int net, 
         }
     }
     return unseen == 0 && !(result->flags & GGML_TENSOR_FLAG_OUTPUT);
+}
+
+// The list of slots gives its memory to other nodes once the last gather has had its turn. A later matmul counts too,
+// if it may be launched with a sibling that lies in between.
+static inline bool tuner_gather_can_wait(const ggml_cgraph * graph, int gather, int net) {
+    ggml_tensor * const * nodes = graph->nodes;
+    for (int at = gather + 1; at < std::min(graph->n_nodes, net + tuner_sibling_horizon); ++at) {
+        const auto sibling = [&](const ggml_tensor * other) { return other->op == GGML_OP_MUL_MAT && other->src[1] == nodes[at]->src[1]; };
+        const bool earlier = at <= net || (nodes[at]->op == GGML_OP_MUL_MAT && std::any_of(nodes + gather, nodes + net, sibling));
+        if (earlier && !tuner_is_idle(nodes[at]) && (tuner_overlap(nodes[at], nodes[gather]->src[0]) || tuner_overlap(nodes[at], nodes[gather]->src[1]))) {
+            return false;
+        }
+    }
+    return true;
 }
 
 static inline tuner_state_update tuner_state_update_at(const ggml_cgraph * graph, int gather) {
@@ -36,20 +56,17 @@ static inline tuner_state_update tuner_state_update_at(const ggml_cgraph * graph
         !tuner_only_stores_states(graph, net, copy)) {
         return {};
     }
-    // The slots' memory is free for other nodes once the last gather has had its turn.
-    const bool overwritten = std::any_of(nodes + gather + 1, nodes + net + 1, [&](const ggml_tensor * other) {
-        return !tuner_is_idle(other) && (tuner_overlap(other, nodes[gather]->src[0]) || tuner_overlap(other, nodes[gather]->src[1]));
-    });
-    return overwritten ? tuner_state_update{} : tuner_state_update{ gather, net, copy };
+    return tuner_gather_can_wait(graph, gather, net) ? tuner_state_update{ gather, net, copy } : tuner_state_update{};
 }
 
-// Their gathers wait for the net's turn whether or not a record serves it, so the runs around them are always the same.
-static inline void tuner_find_state_updates(tuner_walk & walk) {
-    for (int at = 0; !walk.updates_found && at < walk.graph->n_nodes; ++at) {
+// By their nets. A gather waits for its net's turn whether or not a record serves that, so the runs around it are always the same.
+static inline std::map<int, tuner_state_update> tuner_put_off_gathers(tuner_walk & walk) {
+    std::map<int, tuner_state_update> updates;
+    for (int at = 0; at < walk.graph->n_nodes; ++at) {
         if (const tuner_state_update update = tuner_state_update_at(walk.graph, at); update.net) {
-            walk.updates.push_back(update);
+            updates[update.net] = update;
             walk.launched.insert(walk.graph->nodes[at]);
         }
     }
-    walk.updates_found = true;
+    return updates;
 }

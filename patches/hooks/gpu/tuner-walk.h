@@ -8,25 +8,12 @@
 #include <unordered_set>
 #include <vector>
 
-// A delta net between the gather of its states and their copy back, as places in the graph. `net` is 0 if there is none.
-struct tuner_state_update {
-    int gather, net, copy;
-};
-
 struct tuner_walk {
     ggml_cgraph * graph = nullptr;
     int           node  = 0;  // how far the matmuls have been followed
 
     std::unordered_set<const ggml_tensor *> launched;  // out of their turn
     std::unordered_set<const ggml_tensor *> missed;    // as parts of a run, whose miss stands for theirs
-
-    std::vector<tuner_state_update> updates;
-    bool                            updates_found = false;
-
-    const tuner_state_update * update_at(int net) const {
-        const auto found = std::find_if(updates.begin(), updates.end(), [&](const tuner_state_update & one) { return one.net == net; });
-        return found == updates.end() ? nullptr : &*found;
-    }
 
     static tuner_walk & current() {
         thread_local tuner_walk walk;
@@ -106,15 +93,10 @@ struct tuner_early_result {
 };
 
 // For a node that is launched at the turn of `first`, ahead of the nodes in between.
-static inline tuner_early_result tuner_ahead_of(const tuner_walk & walk, int first, int node) {
-    const ggml_cgraph * graph      = walk.graph;
-    const auto          in_the_way = [&](const ggml_tensor * other) { return other && tuner_overlap(other, graph->nodes[node]); };
-    const auto          touches    = [&](const ggml_tensor * other) {
+static inline tuner_early_result tuner_ahead_of(const ggml_cgraph * graph, int first, int node) {
+    const auto in_the_way = [&](const ggml_tensor * other) { return other && tuner_overlap(other, graph->nodes[node]); };
+    const bool moves      = std::any_of(graph->nodes + first, graph->nodes + node, [&](const ggml_tensor * other) {
         return !tuner_is_idle(other) && (in_the_way(other) || std::any_of(other->src, other->src + GGML_MAX_SRC, in_the_way));
-    };
-    // A gather that waits for its net is still to come too.
-    const bool waits = std::any_of(walk.updates.begin(), walk.updates.end(), [&](const tuner_state_update & update) {
-        return update.gather < first && first <= update.net && touches(graph->nodes[update.gather]);
     });
-    return { node, waits || std::any_of(graph->nodes + first, graph->nodes + node, touches), tuner_readers_of(graph, node) };
+    return { node, moves, tuner_readers_of(graph, node) };
 }

@@ -25,8 +25,9 @@ class InPlace(Solver[Delta]):
     def fault(self, values: Mapping[str, int], problem: Delta, warp_size: int, tree: Tree | None) -> str | None:
         if 4 * values["lanes"] > problem.head_size:
             return f"lanes={values['lanes']} leaves a lane fewer than four values of a row"
-        rows = values["threads"] // values["lanes"]
-        return f"a block has {rows} rows, and a head {problem.head_size}" if rows > problem.head_size else None
+        if values["threads"] > values["lanes"] * problem.head_size:
+            return f"threads={values['threads']} give a block more rows than a head has"
+        return None
 
     def facts(self, problem: Delta, tree: Tree) -> dict[str, int]:
         return {"head_size": problem.head_size, "batch": problem.batch}

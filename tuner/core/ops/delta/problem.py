@@ -25,7 +25,7 @@ class Delta(Shape, Problem):
     axis = "batch"
     native = paths.NATIVE / "ops" / "delta"
     c_call = "tuner_delta_call"
-    columns = "op", "type", "batch_min", "batch_max"
+    columns = "op", "type"
     # Another llama.cpp may lay its states out, or share its keys, in another way than the reference does.
     essential = False
 
