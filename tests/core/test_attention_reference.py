@@ -85,3 +85,12 @@ def test_a_range_is_probed_at_whole_steps_down_to_an_empty_context():
     assert all(depth % 256 == 0 for depth in prompt.probes(256))
     assert (prompt.in_model.least_depth, prompt.over(768, 39_936).least_depth) == (0, 768)
     assert [prompt.runs_at(batch) for batch in (256, 257, 512, 513)] == [False, True, True, False]
+
+
+def test_generation_with_a_long_context_is_tuned_on_a_short_one_too():
+    one, four = (Attention("f16", "f16", 128, 32, 8, sequences=count) for count in (1, 4))
+    assert (one.at(32768).nearer(1), four.at(8192).nearer(4)) == ([one.at(8192)], [four.at(2048)])
+    assert one.at(16384).nearer(1) == one.at(131072).nearer(0) == []
+    deep = one.over(512, 32768)
+    others = one.over(256, 8192), one.at(256), four.over(256, 2048), deep
+    assert [deep.lies_behind(other) for other in others] == [True, False, False, False]

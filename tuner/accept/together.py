@@ -65,7 +65,8 @@ def fault(
 def missed(stepper: Stepper, contents: Contents, expected: Mapping[Problem, str]) -> str | None:
     own = (seen for seen in stepper.dispatches(contents) if seen.target == stepper.worker.setup.target)
     ran = {(seen.problem.series, seen.problem.batch, seen.kernel) for seen in own}
-    due = (problem for problem in expected if problem.batch == stepper.batch and problem.least_depth <= stepper.depth)
+    near = [problem for problem in expected if problem.batch == stepper.batch and problem.least_depth <= stepper.depth]
+    due = (problem for problem in near if not any(map(problem.lies_behind, near)))
     absent = [problem for problem in due if (problem.series, problem.batch, expected[problem]) not in ran]
     return f"the model does not dispatch it for {min(absent).tuned_at}" if absent else None
 

@@ -49,10 +49,11 @@ class Check:
             reference = None if trusted and self._dispatches(stepper, proposed + kept) else self._reference(stepper)
             for turn in range(1, _CONFIGS_PER_PROBLEM + 1):
                 with progress.task(f"Checking the whole model ({stepper.test})"):
-                    shallow = [record for record in proposed if not record.problem.least_depth]
+                    deep = [one for one in proposed if one.problem.least_depth or _hidden(one, proposed + kept)]
+                    shallow = [record for record in proposed if record not in deep]
                     passed, failed = self._sifted(stepper, reference, kept, shallow, suspect_batch is not None)
-                    for record in (record for record in proposed if record.problem.least_depth):
-                        if reason := self._deep_fault(stepper, [record, *passed, *kept], deferred=not reference):
+                    for record in deep:
+                        if reason := self._deep_fault(stepper, record, passed + kept, deferred=not reference):
                             failed.append((record, reason))
                         else:
                             passed.append(record)
@@ -122,15 +123,17 @@ class Check:
         failed += [(record, costly[record.problem]) for record in passed if record.problem in costly]
         return [record for record in passed if record.problem not in costly], failed
 
-    def _deep_fault(self, shallow: Stepper, records: list[Record], deferred: bool) -> str | None:
-        """For the first of them, which no step reaches while the context is nearly empty."""
-        if deferred and self._stands(records[0]):
+    def _deep_fault(self, shallow: Stepper, record: Record, others: list[Record], deferred: bool) -> str | None:
+        """For one that no step reaches while the context is nearly empty, or only without the record ahead of it."""
+        if deferred and self._stands(record):
             return None
-        stepper = dataclasses.replace(shallow, depth=records[0].problem.least_depth)
+        records = [record, *(other for other in others if not _hidden(record, [other]))]
+        stepper = dataclasses.replace(shallow, depth=record.problem.least_depth)
         if stepper.depth > min(self.workload.depth_in(_FILLING_SECONDS, stepper.depth * 2), stepper.room() // 2):
             return f"it gains only from a depth of {stepper.depth} on, where the model cannot be checked"
         if (
             deferred
+            and not _hidden(record, others)
             and stepper.depth <= depths.of_the_logits(self.workload, shallow)
             and self._dispatches(stepper, records)
         ):
@@ -164,6 +167,10 @@ class Check:
         serving = {(record.problem.tuned_at, *record.best.choice) for record in decided}
         records = [alone.with_runners_up(record, found[record.problem.tuned_at]) for record in decided]
         return records, [trial for trial in trials if (trial.problem, trial.solver, trial.config) in serving]
+
+
+def _hidden(record: Record, others: Sequence[Record]) -> bool:
+    return any(record.problem.lies_behind(other.problem) for other in others)
 
 
 def _others_first(trials: Sequence[Trial], solver: str) -> list[Trial]:

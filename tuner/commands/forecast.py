@@ -37,7 +37,8 @@ def dispatched(
         skipped += left_out
         for problem, share in sorted(_shares(calls, footprint.read(size)).items(), key=lambda item: -item[1]):
             if space.solvers_for(problem, tree):
-                found[problem.within(room)] = len(calls[problem]), share
+                depths = *(deep := problem.within(room)).nearer(placed.sequences(size)), deep
+                found |= dict.fromkeys(depths, (len(calls[problem]), share / len(depths)))
             else:
                 tensors = sorted(problem.tensors(calls[problem]))
                 skipped += [estimate.Skipped(tensor, estimate.no_solver(problem)) for tensor in tensors]

@@ -179,6 +179,15 @@ class Problem(ABC):
         """As it is tuned where each sequence may grow to this many tokens."""
         return self
 
+    def nearer(self, sequences: int) -> list[Self]:
+        """Itself at a lesser depth, if it is tuned there too for a step in which so many slots generate."""
+        return []
+
+    def lies_behind(self, other: "Problem") -> bool:
+        """Whether the other's record, being tuned at a smaller size of the same step, serves a part of its range."""
+        same = (other.series, other.batch) == (self.series, self.batch)
+        return same and self.sizes[0] <= other.sizes[-1] < self.sizes[-1]
+
     @property
     def in_model(self) -> Self:
         """Over the sizes that a step has at any depth of the context."""

@@ -109,7 +109,7 @@ def measure(
     rooms = {batch: Stepper(runner.worker, served, batch).room() for batch in sizes}
     reasons: dict[str, str] = {}
     timed: list[tuple[Dispatch, Baseline]] = []
-    tuned_as: dict[Problem, tuple[Problem, Baseline]] = {}
+    tuned_as: dict[Problem, list[tuple[Problem, Baseline]]] = {}
     wanted = on_their_rungs(list(_tunable(dispatches, space, tree)), sizes, minor)
     deepest = {one.problem: one.problem.within(rooms[one.problem.batch]) for one in wanted}
     known = ahead([deepest[one.problem] for one in wanted if one.target == runner.worker.setup.target]) if ahead else ()
@@ -120,7 +120,9 @@ def measure(
             reasons = dict.fromkeys(_tensors([dispatch]), result) | reasons
         else:
             timed.append((dispatch, result))
-            tuned_as[problem] = _deepest(runner, problem, rooms[problem.batch], roughly) or (problem, result)
+            deep = _deepest(runner, problem, rooms[problem.batch], roughly) or (problem, result)
+            nearer = ((one, runner.open(one)) for one in deep[0].nearer(served.placement.sequences(problem.batch)))
+            tuned_as[problem] = [*(one for one in nearer if one[1].verdict.outcome == Outcome.OK), deep]
 
     jobs = []
     for batch, step_seconds in steps.items():
@@ -130,9 +132,9 @@ def measure(
         whole = max(step_seconds, sum(seconds))
         weight = MINOR_WEIGHT if batch in minor else 1
         for (dispatch, _), own in zip(here, seconds, strict=True):
-            problem, baseline = tuned_as[dispatch.problem]
-            lowest = floor(batch, sizes, problem.rung_step)
-            jobs.append(Job(problem, dispatch.calls.total(), baseline, own / whole, weight, lowest))
+            depths, lowest = tuned_as[dispatch.problem], floor(batch, sizes, dispatch.problem.rung_step)
+            share, calls = own / whole / len(depths), dispatch.calls.total()
+            jobs += [Job(problem, calls, baseline, share, weight, lowest) for problem, baseline in depths]
 
     tuned = _tensors(dispatch for dispatch, _ in timed)
     skipped = [

@@ -1,5 +1,6 @@
 """From a GGUF to a delivered and an applied llama.cpp, on lavapipe and its real timestamps."""
 
+import dataclasses
 import json
 import os
 import re
@@ -15,10 +16,11 @@ from emulated.vulkan import lavapipe
 from tuner.build import base
 from tuner.build.own_code import OwnCode
 from tuner.commands.self_test import steps
+from tuner.core.ops.attention import problem as attention
 from tuner.core.ops.matmul.problem import Matmul
 from tuner.llamacpp.source import hooks
 from tuner.llamacpp.source.tree import Tree
-from tuner.session import start
+from tuner.session import run, start
 from tuner.support import paths
 from tuner.support.errors import InputError
 from tuner.targets.backends.compiler import host_compiler
@@ -99,6 +101,17 @@ def test_the_records_are_exported_verified_applied_and_seen_to_run(first, folder
 
     assert cli("apply", "--llama-cpp", mine, "--revert").returncode == 0
     assert trees.snapshot(mine) == before
+
+
+def test_attention_has_a_record_for_a_short_context_ahead_of_that_for_the_whole(monkeypatch, tmp_path):
+    monkeypatch.setattr(attention, "NEAR", 512)
+    places = {"database": tmp_path / "tuning.db", "output": tmp_path / "tuned"}
+    result = run.run(
+        dataclasses.replace(lavapipe.options(), batches="1", trials=6, llama_flags=("-c", "2048"), **places)
+    )
+    near, deep = sorted((one for one in result.problems if one.problem.op == "attention"), key=lambda one: one.problem)
+    assert (near.problem.sizes[-1], deep.problem.sizes[-1]) == (512, 2048)
+    assert (near.solver, deep.solver, result.withdrawn) == ("scalar_attention", "scalar_attention", [])
 
 
 def test_layers_on_two_kinds_of_card_are_tuned_on_each_and_served_by_one_build(program, tiny, cli):

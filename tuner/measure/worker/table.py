@@ -32,9 +32,9 @@ class Table:
         if contents is None:
             self._harness.install_built_in()
         else:
-            self._harness.install(
-                [(self.target, problem.table_key, kernel.address()) for problem, kernel in contents.items()]
-            )
+            # In a built table's order: where ranges overlap, the first serves.
+            ordered = sorted(contents.items(), key=lambda entry: entry[0].sizes[-1])
+            self._harness.install([(self.target, problem.table_key, kernel.address()) for problem, kernel in ordered])
 
     @contextmanager
     def watched(self) -> Iterator[list[Dispatch]]:

@@ -21,6 +21,8 @@ _KEY = re.compile(rf"attention-{_TYPE}-{_TYPE}-d{_N}-h{_N}\.{_N}-t{_N}\.{_N}-(si
 _MAX_COUNT = 2**31 - 1
 # A deeper cache makes every trial slow, and few cards have room for one.
 DEEPEST = 1 << 17
+# Of all sequences together. A few times deeper, reading the cache hides the launches, and configs that differ here tie.
+NEAR, _TIMES_DEEPER = 8192, 4
 
 
 @dataclass(frozen=True)
@@ -103,6 +105,10 @@ class Attention(Shape, Problem):
 
     def within(self, context: int) -> Self:
         return self.at(max(min(context, DEEPEST) // DEPTH_STEP * DEPTH_STEP, self.depth_max))
+
+    def nearer(self, sequences: int) -> list[Self]:
+        near = self.at(self.shallowest).within(NEAR // max(sequences, 1))
+        return [near] if sequences and _TIMES_DEEPER * near.depth_max <= self.depth_max else []
 
     @property
     def in_model(self) -> Self:
