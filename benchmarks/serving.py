@@ -80,6 +80,15 @@ def speeds(case: Case, binaries: Path, switch: str) -> dict[str, float]:
     }
 
 
+def off_and_on(case: Case, binaries: Path, count: int) -> dict[str, list[dict[str, float]]]:
+    """Stock's speeds in each round, and the tuned build's."""
+    rounds: dict[str, list[dict[str, float]]] = {"off": [], "on": []}
+    for turn in range(count):
+        for switch in list(rounds)[:: -1 if turn % 2 else 1]:
+            rounds[switch].append(speeds(case, binaries, switch))
+    return rounds
+
+
 def _slower_at_depths(case: Case, binaries: Path, rounds: int) -> bool:
     builds = {switch: (binaries, {"GGML_TUNER": switch}) for switch in ("off", "on")}
     stock, tuned = end_to_end.in_turn(builds, case.stand_in, f"-p 512 -n 32 {case.depths}", rounds).values()
@@ -109,10 +118,7 @@ def main() -> int:
             end_to_end.Case(case.stand_in, f"{tools} {case.flags}"), folder, options.bundle, options.db
         )
         print(f"{name} on {result['device']}: {result['seconds']:.0f} s, {result['trials']['ok']:,} verified trials")
-        rounds: dict[str, list[dict[str, float]]] = {"off": [], "on": []}
-        for turn in range(options.rounds if case.sequences else 0):
-            for switch in list(rounds)[:: -1 if turn % 2 else 1]:
-                rounds[switch].append(speeds(case, Path(result["binaries"]), switch))
+        rounds = off_and_on(case, Path(result["binaries"]), options.rounds if case.sequences else 0)
         (folder / "serving.json").write_text(json.dumps(rounds))
 
         print("| Test | Stock t/s | Tuned over stock | Target |\n|---|--:|--:|--:|")
