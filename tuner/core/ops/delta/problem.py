@@ -1,6 +1,5 @@
 """A delta net's step as an op. Its ranges run along the sequences, each of which has one token."""
 
-import dataclasses
 import re
 from collections.abc import Collection
 from dataclasses import dataclass
@@ -8,10 +7,11 @@ from functools import cached_property
 from types import ModuleType
 from typing import Any, Self
 
+from tuner.core.ops.batched import Batched
 from tuner.core.ops.delta.reference import Shape
 from tuner.core.ops.delta.rig import DeltaRig, bare, device_bytes
 from tuner.core.outline import ModelOutline
-from tuner.core.problem import Problem, TableKey
+from tuner.core.problem import TableKey
 from tuner.core.rig import NativeRig, Rig, RigSetting
 from tuner.support import paths
 
@@ -21,8 +21,7 @@ _MAX_COUNT = 2**31 - 1
 
 
 @dataclass(frozen=True)
-class Delta(Shape, Problem):
-    axis = "batch"
+class Delta(Shape, Batched):
     native = paths.NATIVE / "ops" / "delta"
     c_call = "tuner_delta_call"
     columns = "op", "type"
@@ -61,22 +60,8 @@ class Delta(Shape, Problem):
             and self.values <= _MAX_COUNT
         )
 
-    @property
-    def batch(self) -> int:
-        return self.batch_max
-
-    @property
-    def sizes(self) -> range:
-        return range(self.batch_min, self.batch_max + 1)
-
-    def over(self, low: int, high: int) -> Self:
-        return dataclasses.replace(self, batch_min=low, batch_max=high)
-
     def probes(self, floor: int) -> list[int]:
         return sorted((size for size in {self.batch - 1, floor + 1} if floor < size < self.batch), reverse=True)
-
-    def runs_at(self, batch: int) -> bool:
-        return batch in self.sizes
 
     @property
     def operations(self) -> int:
@@ -99,7 +84,4 @@ class Delta(Shape, Problem):
         return set()
 
     def __str__(self) -> str:
-        words = [f"delta net {self.heads}/{self.key_heads}x{self.head_size}"]
-        if self.batch_max > 1:
-            words.append(f"batch {'-'.join(map(str, sorted({self.batch_min, self.batch_max})))}")
-        return " ".join(words)
+        return self._with_batches(f"delta net {self.heads}/{self.key_heads}x{self.head_size}")

@@ -8,11 +8,12 @@ from functools import cached_property
 from types import ModuleType
 from typing import Any, Self
 
+from tuner.core.ops.batched import Batched
 from tuner.core.ops.matmul.expected import gate_of, shapes_of
 from tuner.core.ops.matmul.rig import MatmulRig, bare, device_bytes
 from tuner.core.ops.matmul.shape import MOST_SIBLINGS, OPERANDS, Shape, in_order
 from tuner.core.outline import ModelOutline
-from tuner.core.problem import Ggml, Problem, TableKey
+from tuner.core.problem import Ggml, TableKey
 from tuner.core.rig import NativeRig, Rig, RigSetting
 from tuner.support import paths
 
@@ -28,8 +29,7 @@ _LARGEST_PROBED_SINGLY = 16
 
 
 @dataclass(frozen=True)
-class Matmul(Shape, Problem):
-    axis = "batch"
+class Matmul(Shape, Batched):
     native = paths.NATIVE / "ops" / "matmul"
     c_call = "tuner_call"
     columns = "op", "type", "rows", "k", "batch_min", "batch_max", "experts", "experts_used"
@@ -120,26 +120,12 @@ class Matmul(Shape, Problem):
         unknown = self.gated and self.glu not in ggml.glu_names
         return super().lacking_in(ggml) or (f"activation {self.glu}" if unknown else None)
 
-    @property
-    def batch(self) -> int:
-        return self.batch_max
-
-    @property
-    def sizes(self) -> range:
-        return range(self.batch_min, self.batch_max + 1)
-
-    def over(self, low: int, high: int) -> Self:
-        return dataclasses.replace(self, batch_min=low, batch_max=high)
-
     def probes(self, floor: int) -> list[int]:
         """By turns just past a tile's edge and on one: tiled kernels are at their worst and their best there."""
         eighths = [self.batch * eighth // 8 + eighth % 2 for eighth in range(7, 0, -1)]
         edge = max(floor, _LARGEST_PROBED_SINGLY)
         sampled = [size for size in (self.batch - 1, *eighths, edge + 1) if size > edge]
         return [size for size in dict.fromkeys([*sampled, *range(edge, floor, -1)]) if size < self.batch]
-
-    def runs_at(self, batch: int) -> bool:
-        return batch in self.sizes
 
     @property
     def values(self) -> int:
@@ -172,6 +158,4 @@ class Matmul(Shape, Problem):
         words += [f"+{name}" for name in fused]
         if self.experts:
             words.append(f"{self.experts_used}/{self.experts} experts")
-        if self.batch_max > 1:
-            words.append(f"batch {'-'.join(map(str, sorted({self.batch_min, self.batch_max})))}")
-        return " ".join(words)
+        return self._with_batches(*words)

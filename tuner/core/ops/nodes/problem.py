@@ -1,6 +1,5 @@
 """A run of small nodes as an op."""
 
-import dataclasses
 import itertools
 import re
 from collections.abc import Collection
@@ -9,10 +8,11 @@ from functools import cached_property
 from types import ModuleType
 from typing import Any, Self
 
+from tuner.core.ops.batched import Batched
 from tuner.core.ops.nodes import program
 from tuner.core.ops.nodes.rig import NodesRig, bare, values_of
 from tuner.core.outline import ModelOutline
-from tuner.core.problem import Problem, TableKey
+from tuner.core.problem import TableKey
 from tuner.core.rig import NativeRig, Rig, RigSetting
 from tuner.support import paths
 
@@ -23,8 +23,7 @@ _PROBED_SINGLY = 4
 
 
 @dataclass(frozen=True)
-class Nodes(Problem):
-    axis = "batch"
+class Nodes(Batched):
     native = paths.NATIVE / "ops" / "nodes"
     c_call = "tuner_nodes_call"
     columns = "op", "type", "batch_min", "batch_max"
@@ -77,23 +76,9 @@ class Nodes(Problem):
     def types(self) -> list[str]:
         return list(dict.fromkeys(item.cache_type or self.type for item in self.program))
 
-    @property
-    def batch(self) -> int:
-        return self.batch_max
-
-    @property
-    def sizes(self) -> range:
-        return range(self.batch_min, self.batch_max + 1)
-
-    def over(self, low: int, high: int) -> Self:
-        return dataclasses.replace(self, batch_min=low, batch_max=high)
-
     def probes(self, floor: int) -> list[int]:
         wanted = {self.batch // 2, self.batch // 4, floor + 1, *range(_PROBED_SINGLY)}
         return sorted((size for size in wanted if floor < size < self.batch), reverse=True)
-
-    def runs_at(self, batch: int) -> bool:
-        return batch in self.sizes
 
     @property
     def operations(self) -> int:
@@ -119,6 +104,4 @@ class Nodes(Problem):
     def __str__(self) -> str:
         runs = ((op, len(list(alike))) for op, alike in itertools.groupby(self.ops))
         words = [", ".join(f"{count} {op}" if count > 1 else op for op, count in runs), f"on {self.program[-1].count}"]
-        if self.batch_max > 1:
-            words.append(f"batch {'-'.join(map(str, sorted({self.batch_min, self.batch_max})))}")
-        return " ".join(words)
+        return self._with_batches(*words)
