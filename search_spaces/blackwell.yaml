@@ -62,11 +62,11 @@ solvers:
   int8:
     trials: 20
     first:
-      - {warps_m: 4, warps_n: 1, row_fragments: 2, column_fragments: 8, stages: 2, unroll: 1, blocks_per_cu: 1}
-      - {warps_m: 4, warps_n: 1, row_fragments: 2, column_fragments: 8, stages: 2, unroll: 4, blocks_per_cu: 1}
+      # For these cards, nvcc spills in some types where a warp is wide or its loop unrolled.
+      - {warps_m: 8, warps_n: 1, row_fragments: 1, column_fragments: 8, stages: 2, unroll: 1, blocks_per_cu: 1}
       - {warps_m: 4, warps_n: 2, row_fragments: 2, column_fragments: 4, stages: 2, unroll: 2, blocks_per_cu: 1}
-      - {warps_m: 8, warps_n: 1, row_fragments: 1, column_fragments: 8, stages: 2, unroll: 2, blocks_per_cu: 1}
       - {warps_m: 3, warps_n: 2, row_fragments: 2, column_fragments: 4, stages: 2, unroll: 2, blocks_per_cu: 1}
+      - {warps_m: 4, warps_n: 1, row_fragments: 2, column_fragments: 8, stages: 2, unroll: 1, blocks_per_cu: 1}
       - {warps_m: 4, warps_n: 2, row_fragments: 1, column_fragments: 4, stages: 2, unroll: 4, blocks_per_cu: 1}
       - {warps_m: 8, warps_n: 1, row_fragments: 1, column_fragments: 4, stages: 2, unroll: 4, blocks_per_cu: 1}
       - {warps_m: 4, warps_n: 1, row_fragments: 1, column_fragments: 4, stages: 2, unroll: 2, blocks_per_cu: 2}
