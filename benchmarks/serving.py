@@ -89,6 +89,19 @@ def off_and_on(case: Case, binaries: Path, count: int) -> dict[str, list[dict[st
     return rounds
 
 
+def print_against(targets: Mapping[str, float], rounds: Mapping[str, Sequence[Mapping[str, float]]]) -> bool:
+    """Says whether any is missed."""
+    missed = False
+    print("| Test | Stock t/s | Tuned over stock | Target |\n|---|--:|--:|--:|")
+    for test, target in targets.items():
+        stock, tuned = ([taken[test] for taken in rounds[switch]] for switch in ("off", "on"))
+        ratio = statistics.median(own / theirs for own, theirs in zip(tuned, stock, strict=True))
+        missed |= (short := ratio < (target if target > 1 else 1 - RESOLUTION))
+        figures = f"{statistics.median(stock):,.0f} | {end_to_end.ratio_text(tuned, stock)} | {target:g}"
+        print(f"| {test} | {figures}{', missed' if short else ''} |", flush=True)
+    return missed
+
+
 def _slower_at_depths(case: Case, binaries: Path, rounds: int) -> bool:
     builds = {switch: (binaries, {"GGML_TUNER": switch}) for switch in ("off", "on")}
     stock, tuned = end_to_end.in_turn(builds, case.stand_in, f"-p 512 -n 32 {case.depths}", rounds).values()
@@ -121,15 +134,8 @@ def main() -> int:
         rounds = off_and_on(case, Path(result["binaries"]), options.rounds if case.sequences else 0)
         (folder / "serving.json").write_text(json.dumps(rounds))
 
-        print("| Test | Stock t/s | Tuned over stock | Target |\n|---|--:|--:|--:|")
         targets = {f"tg@{n}": t for n, t in case.sequences.items()} | {f"pp{n}": t for n, t in case.prompts.items()}
-        for test, target in targets.items():
-            stock, tuned = ([taken[test] for taken in rounds[switch]] for switch in rounds)
-            ratio = statistics.median(own / theirs for own, theirs in zip(tuned, stock, strict=True))
-            short = ratio < (target if target > 1 else 1 - RESOLUTION)
-            missed |= short
-            figures = f"{statistics.median(stock):,.0f} | {end_to_end.ratio_text(tuned, stock)} | {target:g}"
-            print(f"| {test} | {figures}{', missed' if short else ''} |", flush=True)
+        missed |= print_against(targets, rounds)
         for deep in result["at_depth"]:
             speed, target = deep["speed"], case.deep.get(deep["test"], 1) if deep["depth"] == _DEEP else 1
             missed |= (short := speed["ratio"] < target)

@@ -19,8 +19,6 @@ from unittest import mock
 import end_to_end
 import serving
 
-from tuner.commands.upstream.speeds import RESOLUTION
-
 _BATCHES = 2, 3, 4, 6, 8, 12, 16, 24, 32
 _MEAN = "pp2 to pp32, geometric mean"
 TARGETS = {"tg@1": 1.1, "pp512": 1.2, _MEAN: 1.3}
@@ -39,18 +37,10 @@ def print_spreads(history: Iterable[Mapping[str, Any]]) -> None:
 
 def falls_short(stand_in: str, binaries: Path, rounds: int) -> bool:
     case = serving.Case(stand_in, {1: 1}, dict.fromkeys((*_BATCHES, 512), 1))
-    stock, tuned = serving.off_and_on(case, binaries, rounds).values()
-    for taken in (*stock, *tuned):
+    timed = serving.off_and_on(case, binaries, rounds)
+    for taken in (*timed["off"], *timed["on"]):
         taken[_MEAN] = statistics.geometric_mean(taken[f"pp{batch}"] for batch in _BATCHES)
-    missed = False
-    print("| Test | Stock t/s | Tuned over stock | Target |\n|---|--:|--:|--:|")
-    for test in stock[0]:
-        theirs, own = ([taken[test] for taken in side] for side in (stock, tuned))
-        ratio = statistics.median(mine / other for mine, other in zip(own, theirs, strict=True))
-        missed |= (short := ratio < TARGETS.get(test, 1 - RESOLUTION))
-        figures = f"{statistics.median(theirs):,.0f} | {end_to_end.ratio_text(own, theirs)} | {TARGETS.get(test, 1)}"
-        print(f"| {test} | {figures}{', missed' if short else ''} |", flush=True)
-    return missed
+    return serving.print_against({test: TARGETS.get(test, 1) for test in timed["off"][0]}, timed)
 
 
 def main() -> int:
