@@ -127,7 +127,7 @@ class Check:
         """For one that no step reaches while the context is nearly empty, or only without the record ahead of it."""
         if deferred and self._stands(record):
             return None
-        records = [record, *(other for other in others if not _hidden(record, [other]))]
+        records = [record, *(other for other in others if not record.problem.lies_behind(other.problem))]
         stepper = dataclasses.replace(shallow, depth=record.problem.least_depth)
         if stepper.depth > min(self.workload.depth_in(_FILLING_SECONDS, stepper.depth * 2), stepper.room() // 2):
             return f"it gains only from a depth of {stepper.depth} on, where the model cannot be checked"

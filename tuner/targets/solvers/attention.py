@@ -4,14 +4,14 @@ import math
 from collections.abc import Mapping
 from typing import ClassVar
 
-from profiler import occupancy, stalls
+from profiler import stalls
 from tuner.core.ops.attention.problem import Attention
 from tuner.core.ops.attention.shape import DEPTH_STEP
 from tuner.llamacpp.source import hooks
 from tuner.llamacpp.source.tree import Tree
 from tuner.support import templates
 from tuner.targets.solvers.matmul import GPUS, PLAIN_TEMPLATE
-from tuner.targets.solvers.solver import KERNELS, BlockNeeds, Kernel, Solver, powers_of_two
+from tuner.targets.solvers.solver import KERNELS, BlockNeeds, Kernel, Solver, powers_of_two, too_many_threads
 
 # Those of tuner-cache.cuh, with the bytes of 32 values.
 _CACHE_TYPES = {"f16": 64, "q8_0": 34, "q4_0": 18, "q4_1": 20, "q5_0": 22, "q5_1": 24}
@@ -77,8 +77,8 @@ class Flash(AttentionSolver):
         return super().applies(problem) and all(own * problem.kv_heads % 16 == 0 for own in _row_bytes(problem))
 
     def fault(self, values: Mapping[str, int], problem: Attention, warp_size: int, tree: Tree | None) -> str | None:
-        if (threads := values["warps_m"] * values["warps_k"] * warp_size) > occupancy.MAX_BLOCK_THREADS:
-            return f"its warps make {threads} threads, and a block holds {occupancy.MAX_BLOCK_THREADS}"
+        if fault := too_many_threads(values["warps_m"] * values["warps_k"] * warp_size):
+            return fault
         cells = values["warps_k"] * values["warp_cells"]
         return None if cells <= DEPTH_STEP else f"a step has {cells} cells, and may have {DEPTH_STEP}"
 

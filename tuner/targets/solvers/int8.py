@@ -1,18 +1,17 @@
 """A kernel for prompts on NVIDIA's integer matrix cores, which are a GeForce's fastest."""
 
-import math
 from collections.abc import Mapping
 
 import numpy as np
 from numpy.typing import NDArray
 
-from profiler import occupancy, stalls
+from profiler import stalls
 from tuner.core.ops.matmul.problem import Matmul
 from tuner.llamacpp.source.tree import Tree
 from tuner.support import templates
 from tuner.targets.solvers import unpacking
 from tuner.targets.solvers.matmul import MatmulSolver
-from tuner.targets.solvers.solver import KERNELS, BlockNeeds, Kernel, Preference
+from tuner.targets.solvers.solver import KERNELS, BlockNeeds, Kernel, Preference, too_many_threads
 
 # Those of tuner-bytes.cuh.
 TYPES = "q4_K", "q5_K", "q6_K", "q8_0", "q4_0", "q5_0", "iq4_nl", "iq4_xs", "mxfp4"
@@ -20,8 +19,7 @@ _COLUMN_BYTES = 320
 
 
 def _row_stride(problem: Matmul, tree: Tree) -> int:
-    unit_bytes = tree.block(problem.type).bytes_of(unpacking.UNIT_VALUES)
-    return 16 * (math.ceil((unit_bytes + 16 - unpacking.ALIGNMENTS[problem.type]) / 16) | 1)
+    return unpacking.padded_row_bytes(tree.block(problem.type).bytes_of(unpacking.UNIT_VALUES), problem)
 
 
 class Int8(MatmulSolver):
@@ -42,9 +40,8 @@ class Int8(MatmulSolver):
         return super().facts(problem, tree) | {"unit_bytes": _row_stride(problem, tree)}
 
     def fault(self, values: Mapping[str, int], problem: Matmul, warp_size: int, tree: Tree | None) -> str | None:
-        if (threads := values["warps_m"] * values["warps_n"] * warp_size) > occupancy.MAX_BLOCK_THREADS:
-            return f"its warps make {threads} threads, and a block holds {occupancy.MAX_BLOCK_THREADS}"
-        return super().fault(values, problem, warp_size, tree)
+        threads = values["warps_m"] * values["warps_n"] * warp_size
+        return too_many_threads(threads) or super().fault(values, problem, warp_size, tree)
 
     def block_needs(self, kernel: Kernel, problem: Matmul, tree: Tree, warp_size: int) -> BlockNeeds:
         """It mirrors int8_shape in tuner-int8-kernel.cuh."""

@@ -41,12 +41,9 @@ class Mma(MatmulSolver):
         """It mirrors mma_shape in tuner-mma-kernel.cuh."""
         config, unit_bytes = dict(kernel.config), self.facts(problem, tree)["unit_bytes"]
         rows = config["warps_m"] * _FRAGMENT_ROWS
-        alignment = min(unpacking.ALIGNMENTS[name] for name in problem.types)
-        chunks = math.ceil((config["warps_k"] * unit_bytes + 16 - alignment) / 16)
+        stage = rows * unpacking.padded_row_bytes(config["warps_k"] * unit_bytes, problem)
         sums = config["warps_k"] * config["tile_columns"] * (config["round_steps"] * rows + 4) * 4
-        return BlockNeeds(
-            config["warps_m"] * config["warps_k"], config["stages"] * rows * 16 * (chunks | 1) + sums, True
-        )
+        return BlockNeeds(config["warps_m"] * config["warps_k"], config["stages"] * stage + sums, True)
 
     def filling(self, problem: Matmul, warp_size: int, compute_units: int) -> Preference:
         def units_filled(configs: Mapping[str, NDArray[np.int64]]) -> NDArray[np.float64]:

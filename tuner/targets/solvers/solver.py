@@ -12,6 +12,7 @@ from typing import Any, ClassVar, Generic, TypeVar, cast
 import numpy as np
 from numpy.typing import NDArray
 
+from profiler.occupancy import MAX_BLOCK_THREADS
 from profiler.resources import Resources
 from tuner.core.config import Config, config_text
 from tuner.core.problem import Problem
@@ -183,6 +184,13 @@ class Kernel:
     @cached_property
     def symbol(self) -> str:
         return f"tuner_{paths.digest(self.name)}"
+
+
+def too_many_threads(threads: int) -> str | None:
+    """As a config's fault."""
+    if threads > MAX_BLOCK_THREADS:
+        return f"its warps make {threads} threads, and a block holds {MAX_BLOCK_THREADS}"
+    return None
 
 
 def powers_of_two(low: int, high: int) -> tuple[int, ...]:

@@ -1,5 +1,7 @@
 """The problems whose weights tuner-unpack.cuh can hand to the matrix cores."""
 
+import math
+
 from tuner.core.ops.matmul.problem import Matmul
 
 UNIT_VALUES = 256
@@ -11,6 +13,12 @@ ALIGNMENTS = {
     **dict.fromkeys(("q6_K", "mxfp4"), 2),
 }
 _RUN_VALUES, _MOST_EXPERTS = 64, 1024
+
+
+def padded_row_bytes(packed_bytes: int, problem: Matmul) -> int:
+    """What a row of so many takes in shared memory. It mirrors the function of this name in tuner-copies.cuh."""
+    alignment = min(ALIGNMENTS[name] for name in problem.types)
+    return 16 * (math.ceil((packed_bytes + 16 - alignment) / 16) | 1)
 
 
 def serves(problem: Matmul) -> bool:
