@@ -137,6 +137,17 @@ def test_a_record_from_an_earlier_run_is_checked_on_the_built_files_alone(run):
     assert (serving(run), withdrawn["key"], "logits" in withdrawn["reason"]) == ({good: "right"}, wrong.key, True)
 
 
+@pytest.mark.parametrize("minor", [False, True])
+def test_a_size_between_the_main_ones_is_checked_on_the_built_files_alone(run, minor):
+    wrong, good = problem_of(run, 256), problem_of(run, 1536)
+    run = dataclasses.replace(run, workload=dataclasses.replace(run.workload, minor=(wrong.batch,) * minor))
+    decision = decision_for(run, {wrong: "wrong_in_the_model", good: "right"})
+    checked = whole_model.Check(run.session.searcher, run.workload, 0.05).of(decision)
+    assert len(checked.withdrawn) == (not minor)
+    [withdrawn] = deliver(run, checked)["withdrawn"]
+    assert (serving(run), withdrawn["key"], "logits" in withdrawn["reason"]) == ({good: "right"}, wrong.key, True)
+
+
 @pytest.mark.parametrize(("recorded_us", "left_out"), [(0.001, False), (1e6, True)])
 def test_a_current_record_is_left_out_in_turn_only_once_stock_has_caught_up(run, monkeypatch, recorded_us, left_out):
     problem, asked = problem_of(run, 256), []

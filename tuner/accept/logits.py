@@ -66,15 +66,16 @@ class Reference:
                 f"Stock llama.cpp's logits are not finite at a batch of {batch}, so nothing can be checked."
             )
         self._rows, self._routes = output.logits, output.routes or None
+        self._sizes = _variances(self._rows)
         self._spreads: dict[bool, float] = {}
 
     def compare(self, stepper: Stepper, contents: Contents) -> Logits:
-        errors, sizes = _errors(rows := stepper.logits(contents, self._reading, self._routes).logits, self._rows)
-        if not (held := self._judged(float(errors.sum() / sizes.sum()), self._routes)).agree:
+        rows = stepper.logits(contents, self._reading, self._routes).logits
+        if not (held := self._judged(self._nmse(rows), self._routes)).agree:
             return held
         if self._routes:
-            errors, sizes = _errors(rows := stepper.logits(contents, self._reading).logits, self._rows)
-            quartile = float(np.quantile(errors / sizes, _QUARTILE)) if np.isfinite(errors).all() else math.nan
+            errors = self._errors(rows := stepper.logits(contents, self._reading).logits)
+            quartile = float(np.quantile(errors / self._sizes, _QUARTILE)) if np.isfinite(errors).all() else math.nan
             if not (served := self._judged(quartile, None)).agree:
                 return served
         return dataclasses.replace(held, repeatable=self._repeats(stepper, contents, rows) or not self._stock_repeats)
@@ -117,17 +118,19 @@ class Reference:
             found = []
             for batch in {1 if own <= _SMALL_BATCH else _SMALL_BATCH, largest} - {own}:
                 rows = self._stock.logits({}, Reading(tokens, batch, self._reading.whole_rows), routes).logits
-                errors, sizes = _errors(rows, self._rows)
-                found.append(float(errors.sum() / sizes.sum()))
+                found.append(self._nmse(rows))
             self._spreads[held] = max(filter(math.isfinite, found), default=0)
         return self._spreads[held]
 
+    def _nmse(self, rows: Rows) -> float:
+        return float(self._errors(rows).sum() / self._sizes.sum())
 
-def _errors(rows: Rows, reference: Rows) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
-    """Each token's mean squared error, and its logits' variance.
+    def _errors(self, rows: Rows) -> NDArray[np.float64]:
+        """Each token's mean squared error."""
+        return _variances(row - exact for row, exact in zip(rows, self._rows, strict=True))
 
-    Both are about the row's mean. That changes no probability, and in some models is large enough to hide any error.
-    """
+
+def _variances(rows: Iterable[Rows]) -> NDArray[np.float64]:
+    """A row's mean changes no probability, and in some models is large enough to hide any error."""
     with np.errstate(invalid="ignore", over="ignore"):
-        errors = [np.var(row - exact, dtype=np.float64) for row, exact in zip(rows, reference, strict=True)]
-    return np.array(errors), np.array([np.var(exact, dtype=np.float64) for exact in reference])
+        return np.array([np.var(row) for row in rows], np.float64)

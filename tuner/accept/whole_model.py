@@ -32,8 +32,8 @@ class Check:
     def of(self, decision: Decision, suspect_batch: int | None = None) -> Decision:
         """With `suspect_batch`, the build has failed at that size, and only that is checked.
 
-        The build's logits and speed are checked in any case. That will do in a quick run, and for configs that have
-        served before.
+        The build's logits and speed are checked in any case. That will do in a quick run, for configs that have
+        served before, and at the sizes between the main ones while nothing has failed.
         """
         records = decision.by_problem
         withdrawn, serving = list(decision.withdrawn), list(decision.finalists)
@@ -45,7 +45,8 @@ class Check:
             if not proposed or suspect_batch not in (None, stepper.batch):
                 kept += proposed
                 continue
-            trusted = suspect_batch is None and (self.workload.brief or all(map(self._has_served, proposed)))
+            light = self.workload.brief or (stepper.batch in self.workload.minor and not withdrawn)
+            trusted = suspect_batch is None and (light or all(map(self._has_served, proposed)))
             reference = None if trusted and self._dispatches(stepper, proposed + kept) else self._reference(stepper)
             for turn in range(1, _CONFIGS_PER_PROBLEM + 1):
                 with progress.task(f"Checking the whole model ({stepper.test})"):
