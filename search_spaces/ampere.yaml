@@ -59,3 +59,20 @@ solvers:
       - {warps_m: 8, warps_n: 1, row_fragments: 1, column_fragments: 4, stages: 2, unroll: 4, blocks_per_cu: 1}
       - {warps_m: 4, warps_n: 1, row_fragments: 1, column_fragments: 4, stages: 2, unroll: 2, blocks_per_cu: 2}
       - {warps_m: 2, warps_n: 2, row_fragments: 1, column_fragments: 2, stages: 3, unroll: 4, blocks_per_cu: 2}
+  fattn_mma:
+    parameters:
+      tile_lines: [16, 32, 64]
+      stages: [1, 2]
+    first:
+      # Near upstream's, for heads of 64, 128, 256 and 512.
+      - {threads: 128, tile_lines: 64, step_cells: 64, chunk: 64, occupancy: 2, blocks_per_cu: 2, stages: 2, hold_queries: 1}
+      - {threads: 128, tile_lines: 64, step_cells: 64, chunk: 128, occupancy: 2, blocks_per_cu: 2, stages: 2, hold_queries: 1}
+      - {threads: 128, tile_lines: 64, step_cells: 32, chunk: 256, occupancy: 2, blocks_per_cu: 2, stages: 2, hold_queries: 1}
+      - {threads: 256, tile_lines: 64, step_cells: 32, chunk: 256, occupancy: 1, blocks_per_cu: 1, stages: 1, hold_queries: 0}
+      # The best on an H200, for heads of 512.
+      - {threads: 256, tile_lines: 64, step_cells: 64, chunk: 256, occupancy: 1, blocks_per_cu: 1, stages: 1, hold_queries: 0}
+      # For a few tokens.
+      - {threads: 128, tile_lines: 32, step_cells: 64, chunk: 64, occupancy: 2, blocks_per_cu: 2, stages: 2, hold_queries: 1}
+      - {threads: 128, tile_lines: 32, step_cells: 32, chunk: 128, occupancy: 2, blocks_per_cu: 2, stages: 1, hold_queries: 0}
+      - {threads: 128, tile_lines: 16, step_cells: 64, chunk: 64, occupancy: 2, blocks_per_cu: 2, stages: 2, hold_queries: 1}
+      - {threads: 64, tile_lines: 16, step_cells: 32, chunk: 128, occupancy: 4, blocks_per_cu: 4, stages: 1, hold_queries: 0}

@@ -71,3 +71,35 @@ solvers:
       # For weights that are floats.
       - {warps_k: 2, warps_m: 1, tile_columns: 8, stages: 2, round_steps: 2, blocks_per_cu: 1, bulk: 0, early_launch: 0}
       - {warps_k: 2, warps_m: 1, tile_columns: 16, stages: 2, round_steps: 2, blocks_per_cu: 1, bulk: 0, early_launch: 0}
+  fattn_tile: {when: 8 < all_lines <= 64}
+  fattn_mma:
+    trials: 24
+    when: all_lines > (8 if head_size <= 256 else 16)
+    parameters:
+      threads: [128, 256, 512]
+      tile_lines: [16, 32, 64]
+      step_cells: [32, 64, 128]
+      chunk: [64, 128, 256]
+      occupancy: [1, 2, 3, 4]
+      blocks_per_cu: [0, 1, 2, 3, 4]
+      stages: [1]
+      hold_queries: [0, 1]
+    constraints:
+      # A tile is mostly full, and each warp has 16 of its lines and at least 16 cells of a step.
+      - min(all_lines, 32) <= tile_lines <= max(2 * all_lines - 1, 16)
+      - tile_lines <= 16 * threads // warp_size <= tile_lines * step_cells // 16
+      - min(head_size // 2, 128) <= chunk <= head_size and (stages == 1 or chunk == head_size)
+      - blocks_per_cu % occupancy == 0 and threads * occupancy <= 1024
+      - >-
+        2 * max(threads // warp_size * 16 * (min(chunk, 128) + 8), tile_lines * (head_size + 8),
+        (stages * (chunk + 8) + tile_lines) * step_cells + 8 * tile_lines + (not hold_queries) * tile_lines * (head_size + 8))
+        <= 1024 * shared_kb
+    first:
+      # Near upstream's, for heads of 64, of 128, and of 256 or more.
+      - {threads: 256, tile_lines: 64, step_cells: 64, chunk: 64, occupancy: 3, blocks_per_cu: 3, stages: 1, hold_queries: 1}
+      - {threads: 256, tile_lines: 64, step_cells: 64, chunk: 128, occupancy: 2, blocks_per_cu: 2, stages: 1, hold_queries: 1}
+      - {threads: 256, tile_lines: 32, step_cells: 64, chunk: 256, occupancy: 1, blocks_per_cu: 1, stages: 1, hold_queries: 1}
+      # For a few tokens.
+      - {threads: 256, tile_lines: 32, step_cells: 64, chunk: 64, occupancy: 2, blocks_per_cu: 2, stages: 1, hold_queries: 1}
+      - {threads: 256, tile_lines: 16, step_cells: 64, chunk: 64, occupancy: 2, blocks_per_cu: 2, stages: 1, hold_queries: 1}
+      - {threads: 256, tile_lines: 16, step_cells: 64, chunk: 128, occupancy: 1, blocks_per_cu: 1, stages: 1, hold_queries: 1}

@@ -127,3 +127,5 @@ solvers:
       - {warps_m: 4, warps_n: 1, row_fragments: 2, column_fragments: 8, stages: 2, unroll: 1, blocks_per_cu: 2}
       - {warps_m: 4, warps_n: 1, row_fragments: 2, column_fragments: 4, stages: 2, unroll: 1, blocks_per_cu: 3}
       - {warps_m: 2, warps_n: 2, row_fragments: 1, column_fragments: 2, stages: 3, unroll: 4, blocks_per_cu: 2}
+  # Where flash serves, it is ahead on this card.
+  fattn_mma: {when: all_lines > 8 and head_size > 256}

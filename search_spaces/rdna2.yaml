@@ -45,6 +45,7 @@ solvers:
   # There are no matrix instructions.
   mma: none
   flash: none
+  fattn_mma: none
   mmq:
     trials: 32
     parameters:
@@ -67,3 +68,26 @@ solvers:
       - {nwarps: 8, tile_rows: 128, tile_columns: 32, occupancy: 2, stream_k: 0, fuse_gate: 0}
       - {nwarps: 4, tile_rows: 64, tile_columns: 64, occupancy: 2, stream_k: 0, fuse_gate: 0}
       - {nwarps: 4, tile_rows: 64, tile_columns: 32, occupancy: 2, stream_k: 0, fuse_gate: 0}
+  fattn_tile:
+    trials: 24
+    when: all_lines > 8
+    parameters:
+      threads: [128, 256, 512]
+      tile_lines: [16, 32, 64]
+      step_cells: [32, 64, 128]
+      chunk: [64, 128, 256]
+      occupancy: [1, 2, 3, 4, 6]
+      blocks_per_cu: [0, 2, 4, 8, 16]
+    constraints:
+      - min(all_lines, 32) <= tile_lines <= max(2 * all_lines - 1, 16) and chunk <= head_size
+      # Each thread keeps its sums in registers.
+      - tile_lines * (head_size + 2 * step_cells) <= 128 * threads and threads * occupancy <= 1024
+      - 2 * (tile_lines * (head_size + step_cells) + step_cells * (chunk + 8)) <= 64 * 1024
+    first:
+      # Near upstream's, for heads up to 128, of 256 and of 512.
+      - {threads: 256, tile_lines: 64, step_cells: 64, chunk: 64, occupancy: 3, blocks_per_cu: 8}
+      - {threads: 256, tile_lines: 32, step_cells: 64, chunk: 128, occupancy: 3, blocks_per_cu: 8}
+      - {threads: 256, tile_lines: 32, step_cells: 64, chunk: 64, occupancy: 2, blocks_per_cu: 4}
+      # For a few tokens.
+      - {threads: 256, tile_lines: 16, step_cells: 32, chunk: 64, occupancy: 4, blocks_per_cu: 16}
+      - {threads: 128, tile_lines: 16, step_cells: 64, chunk: 64, occupancy: 4, blocks_per_cu: 8}

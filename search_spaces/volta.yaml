@@ -12,3 +12,4 @@ solvers:
       - {nwarps: 8, tile_rows: 128, tile_columns: 32, occupancy: 1, stream_k: 1, fuse_gate: 0}
       - {nwarps: 8, tile_rows: 64, tile_columns: 64, occupancy: 2, stream_k: 0, fuse_gate: 0}
       - {nwarps: 4, tile_rows: 64, tile_columns: 32, occupancy: 2, stream_k: 2, fuse_gate: 0}
+  fattn_tile: {when: 8 < all_lines <= 16}

@@ -36,6 +36,14 @@ SMALL_ATTENTION = [
     Attention("q4_0", "q5_1", 256, 2, 2, tokens=3).at(256),
     Attention("q5_0", "q4_1", 64, 4, 2, sequences=3).at(512),
 ]
+SMALL_PROMPTS = [
+    Attention("f16", "f16", 128, 4, 1, tokens=19).at(768),
+    Attention("f16", "f16", 64, 16, 2, tokens=3, sequences=2, sinks=True).at(512),
+    Attention("f16", "f16", 64, 6, 2, tokens=37).at(256),
+    Attention("f16", "f16", 256, 2, 1, tokens=5, sequences=3).at(512),
+    Attention("f16", "f16", 512, 8, 1, tokens=9).at(256),
+    Attention("f16", "f16", 128, 1, 1, tokens=70, sinks=True).at(512),
+]
 SMALL_DELTAS = [Delta(128, 4, 2), Delta(128, 6, 2).at(3), Delta(64, 3, 3).at(7), Delta(256, 2, 1).at(2)]
 FOLDED = [
     Matmul("q4_K", 131, 1280, operands=("norm",), siblings=(("q4_K", 67), ("q6_K", 67))),

@@ -22,6 +22,8 @@ RUNS = [Nodes(text).at(tokens) for text in samples.PROGRAMS for tokens in (1, 5)
 WANTED = {
     "attend": samples.SMALL_ATTENTION,
     "flash": [*samples.SMALL_ATTENTION, *PROMPTS],
+    "fattn_mma": samples.SMALL_PROMPTS,
+    "fattn_tile": samples.SMALL_PROMPTS,
     "fused": RUNS,
     "in_place": samples.SMALL_DELTAS,
     "mmvq": samples.FOLDED,

@@ -32,6 +32,8 @@ def test_every_architecture_that_lists_them_gets_real_code_without_spills(tree, 
     wanted = {
         "attend": PACKED,
         "flash": dataclasses.replace(PACKED, tokens=512),
+        "fattn_mma": samples.SMALL_PROMPTS[0],
+        "fattn_tile": samples.SMALL_PROMPTS[0],
         "attention_family": samples.HEADS[0],
         "fused": WITH_EVERY_HELPER,
         "in_place": Delta(128, 32, 16).at(8),
@@ -42,7 +44,7 @@ def test_every_architecture_that_lists_them_gets_real_code_without_spills(tree, 
     kernels = [first_legal(tree, arch, SOLVERS[name], problem) for name, problem in wanted.items() if name in listed]
     for kernel, resources in built(tree, arch, kernels, request).items():
         if kernel.solver.name != "attention_family":
-            assert (resources.registers > 8, resources.scratch_bytes) == (True, 0), kernel.name
+            assert resources.registers > 8 and resources.scratch_bytes <= kernel.solver.may_spill_bytes, kernel.name
 
 
 @pytest.mark.parametrize("arch", LISTING)

@@ -14,7 +14,8 @@ def assess(
     kernel: Kernel, resources: Resources, problem: Problem, architecture: Architecture, tree: Tree
 ) -> tuple[Resources, str | None]:
     """What the kernel needs on this problem, and why it must not reach the device, if it must not."""
-    unfit = f"it spills {resources.scratch_bytes} bytes per thread" if resources.scratch_bytes else None
+    spills = resources.scratch_bytes > kernel.solver.may_spill_bytes
+    unfit = f"it spills {resources.scratch_bytes} bytes per thread" if spills else None
     if not (block := kernel.solver.block_needs(kernel, problem, tree, architecture.warp_size)):
         return resources, unfit
 

@@ -106,7 +106,7 @@ def for_host(text, kernel):
         (r"@llvm\.mem(cpy|move|set)(\.p\d)+", lambda call: re.sub(r"\.p\d", ".p0", call[0])),
         (r"\btail call\b", "call"),
         (
-            r'call float asm sideeffect "v_dot2_f32_f16 \$0, \$1, \$2, \$0", "=v,v,v,0"\(',
+            r'call (contract )?float asm sideeffect "v_dot2_f32_f16 \$0, \$1, \$2, \$0", "=v,v,v,0"\(',
             "call float @dot2_f32_f16(",
         ),
         (rf"^declare .*?({_TYPE}) @llvm\.amdgcn\.([\w.]+)\((.*)\).*", shim),

@@ -24,6 +24,7 @@ from tuner.targets.solvers.attention import ATTEND
 from tuner.targets.solvers.blas import BLAS
 from tuner.targets.solvers.delta import IN_PLACE
 from tuner.targets.solvers.family import FAMILY
+from tuner.targets.solvers.fattn import FATTN_MMA, FATTN_TILE
 from tuner.targets.solvers.fused import FUSED
 from tuner.targets.solvers.matmul import PLAIN_TEMPLATE, MatmulSolver
 from tuner.targets.solvers.mma import MMA
@@ -34,7 +35,7 @@ SEED = os.environ.get("RADEON_SEED", "0")
 REAL_COMPUTE_UNITS = 64
 MOST_DRAWS = 8
 # Upstream's attention kernels, among which the last one picks, are not in the lean build.
-OTHER_OPS = "attend", "fused", "in_place", "attention_family"
+OTHER_OPS = "attend", "fused", "in_place", "attention_family", "fattn_tile"
 
 
 def dense(batch, glu="none", *operands):
@@ -100,7 +101,7 @@ def assert_right(card, solver, types):
 
 def test_the_hooks_name_the_card_and_its_space_has_no_solver_that_is_not_tested_here(card):
     assert card.worker.setup.target == f"hip-{card.arch}-{3 if card.arch.startswith('gfx9') else 6}"
-    with_matrix_cores = {"mma"} if card.arch in ("gfx1201", "gfx1100", "gfx942") else set()
+    with_matrix_cores = {"mma", "fattn_mma"} if card.arch in ("gfx1201", "gfx1100", "gfx942") else set()
     assert set(card.space.solvers) == {"mmvq", "mmq", "blas", "family", *with_matrix_cores, *OTHER_OPS}
 
 
@@ -136,6 +137,13 @@ def test_norms_and_siblings(card):
 def test_attend(card):
     rng = random.Random(f"{SEED} {card.arch} attend")
     assert faults(card, drawn(card, ATTEND, samples.SMALL_ATTENTION, rng).items()) == []
+
+
+def test_upstreams_attention_with_other_tiles(card):
+    rng = random.Random(f"{SEED} {card.arch} fattn")
+    for solver in (solver for solver in (FATTN_TILE, FATTN_MMA) if solver.name in card.space.solvers):
+        wanted = [one for one in samples.SMALL_PROMPTS if solver in card.space.solvers_for(one, card.builder.tree)]
+        assert faults(card, drawn(card, solver, wanted, rng).items()) == []
 
 
 def test_fused(card):

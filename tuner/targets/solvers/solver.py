@@ -44,6 +44,8 @@ class Solver(ABC, Generic[P]):
     op: ClassVar[type[Problem]]
     fact_names: ClassVar[Sequence[str]] = ()
     """What a search space's constraints may ask about a problem."""
+    may_spill_bytes: ClassVar[int] = 0
+    """For each thread. A kernel that spills more is pruned."""
 
     name: str
     header: Path

@@ -5,6 +5,7 @@
 #include "waves.h"
 
 #include <bit>
+#include <type_traits>
 
 namespace {
 
@@ -21,7 +22,10 @@ struct bf16 {
 };
 
 // The template's `a`, `b` and `c` are the operands' slots.
-template <family kind, typename Value, typename Sum, int k, int a = 1, int b = 2, int c = 3> void multiply(wave_slots wave) {
+template <family kind, typename Value, typename Result, int k, int a = 1, int b = 2, int c = 3> void multiply(wave_slots wave) {
+    using Sum = std::conditional_t<std::is_integral_v<Result>, Result, float>;
+    // RDNA3 gives each result 32 bits, of which a half takes the lower ones.
+    constexpr int apart = kind == family::rdna3 ? 4 / sizeof(Result) : 1;
     constexpr int lanes = kind == family::cdna ? 64 : 32, held = kind == family::rdna3 ? k : k * 16 / lanes, sums = 256 / lanes;
     Sum           rows[16][k], columns[k][16], products[16][16] = {};
     for (int lane = 0; lane < lanes; ++lane) {
@@ -48,7 +52,7 @@ template <family kind, typename Value, typename Sum, int k, int a = 1, int b = 2
     for (int lane = 0; lane < lanes; ++lane) {
         for (int i = 0; i < sums; ++i) {
             const int row = kind == family::rdna3 ? 2 * i + lane / 16 : lane / 16 * sums + i;
-            wave[lane]->set<Sum>(wave[lane][c].get<Sum>(i) + products[row][lane % 16], i);
+            wave[lane]->set(Result(wave[lane][c].get<Result>(apart * i) + products[row][lane % 16]), apart * i);
         }
     }
 }
@@ -59,6 +63,13 @@ template <family kind> void wmma_bytes(slot * s, int site) {
         fail("the double multiplies only signed bytes");
     }
     meet(s, site, multiply<kind, int8_t, int32_t, 16, 2, 4, 5>);
+}
+
+template <family kind> void wmma_halves(slot * s, int site) {
+    if (s[4].get<uint8_t>() & 1) {
+        fail("the double writes only the lower halves of a result's registers");
+    }
+    meet(s, site, multiply<kind, _Float16, _Float16, 16>);
 }
 
 template <typename Value, typename Sum, int k> void mfma(slot * s, int site) {
@@ -72,10 +83,12 @@ template <typename Value, typename Sum, int k> void mfma(slot * s, int site) {
 
 INSTRUCTION(wmma_f32_16x16x16_f16_v8f32_v16f16) { meet(s, site, multiply<family::rdna3, _Float16, float, 16>); }
 INSTRUCTION(wmma_f32_16x16x16_bf16_v8f32_v16i16) { meet(s, site, multiply<family::rdna3, bf16, float, 16>); }
+INSTRUCTION(wmma_f16_16x16x16_f16_v16f16_v16f16) { wmma_halves<family::rdna3>(s, site); }
 INSTRUCTION(wmma_i32_16x16x16_iu8_v8i32_v4i32) { wmma_bytes<family::rdna3>(s, site); }
 
 INSTRUCTION(wmma_f32_16x16x16_f16_v8f32_v8f16) { meet(s, site, multiply<family::rdna4, _Float16, float, 16>); }
 INSTRUCTION(wmma_f32_16x16x16_bf16_v8f32_v8i16) { meet(s, site, multiply<family::rdna4, bf16, float, 16>); }
+INSTRUCTION(wmma_f16_16x16x16_f16_v8f16_v8f16) { wmma_halves<family::rdna4>(s, site); }
 INSTRUCTION(wmma_i32_16x16x16_iu8_v8i32_v2i32) { wmma_bytes<family::rdna4>(s, site); }
 
 INSTRUCTION(mfma_f32_16x16x16f16) { mfma<_Float16, float, 16>(s, site); }
