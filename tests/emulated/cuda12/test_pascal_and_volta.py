@@ -3,11 +3,14 @@
 import dataclasses
 
 import pytest
+import samples
 from compiling import table_files
 
 from tuner.build import fitness
 from tuner.build.candidates import Builder, Compiled
+from tuner.core.ops.delta import Delta
 from tuner.core.ops.matmul.problem import Matmul
+from tuner.core.ops.nodes import Nodes
 from tuner.core.target import Target
 from tuner.llamacpp.source import hooks
 from tuner.targets.backends.libraries import upstream_includes
@@ -18,7 +21,9 @@ from tuner.targets.spaces import space as spaces
 
 CUDA = BACKENDS["cuda"]
 GATED = Matmul("q4_K", 14336, 4096, glu="SWIGLU", operands=("gate",))
-PROBLEMS = GATED, Matmul("q4_K", 4096, 4096).at(4), Matmul("q4_0", 4096, 4096).at(512)
+MATMULS = GATED, Matmul("q4_K", 4096, 4096).at(4), Matmul("q4_0", 4096, 4096).at(512), samples.FOLDED[0]
+ATTENTION = samples.HEADS[0].at(4096), dataclasses.replace(samples.HEADS[0], tokens=4).at(4096)
+PROBLEMS = *MATMULS, *ATTENTION, Nodes(samples.PROGRAMS[0]), Delta(128, 32, 16)
 
 pytestmark = pytest.mark.parametrize("arch", ["sm_60", "sm_61", "sm_70"])
 
