@@ -22,9 +22,10 @@ struct bf16 {
 };
 
 // The template's `a`, `b` and `c` are the operands' slots.
-template <family kind, typename Value, typename Result, int k, int a = 1, int b = 2, int c = 3> void multiply(wave_slots wave) {
+template <family kind, typename Value, typename Result, int k, int a = 1, int b = 2, int c = 3, int half = 0>
+void multiply(wave_slots wave) {
     using Sum = std::conditional_t<std::is_integral_v<Result>, Result, float>;
-    // RDNA3 gives each result 32 bits, of which a half takes the lower ones.
+    // RDNA3 gives each result 32 bits, of which a float16 takes one `half`. The other stays C's.
     constexpr int apart = kind == family::rdna3 ? 4 / sizeof(Result) : 1;
     constexpr int lanes = kind == family::cdna ? 64 : 32, held = kind == family::rdna3 ? k : k * 16 / lanes, sums = 256 / lanes;
     Sum           rows[16][k], columns[k][16], products[16][16] = {};
@@ -52,7 +53,10 @@ template <family kind, typename Value, typename Result, int k, int a = 1, int b 
     for (int lane = 0; lane < lanes; ++lane) {
         for (int i = 0; i < sums; ++i) {
             const int row = kind == family::rdna3 ? 2 * i + lane / 16 : lane / 16 * sums + i;
-            wave[lane]->set(Result(wave[lane][c].get<Result>(apart * i) + products[row][lane % 16]), apart * i);
+            for (int part = 0; part < apart; ++part) {
+                const Result before = wave[lane][c].get<Result>(apart * i + part);
+                wave[lane]->set(part == half ? Result(before + products[row][lane % 16]) : before, apart * i + part);
+            }
         }
     }
 }
@@ -66,10 +70,8 @@ template <family kind> void wmma_bytes(slot * s, int site) {
 }
 
 template <family kind> void wmma_halves(slot * s, int site) {
-    if (s[4].get<uint8_t>() & 1) {
-        fail("the double writes only the lower halves of a result's registers");
-    }
-    meet(s, site, multiply<kind, _Float16, _Float16, 16>);
+    const bool upper = kind == family::rdna3 && s[4].get<uint8_t>() & 1;
+    meet(s, site, upper ? multiply<kind, _Float16, _Float16, 16, 1, 2, 3, 1> : multiply<kind, _Float16, _Float16, 16>);
 }
 
 template <typename Value, typename Sum, int k> void mfma(slot * s, int site) {
