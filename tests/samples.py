@@ -26,6 +26,7 @@ HEADS = [
     Attention("f16", "f16", 64, 64, 8, sinks=True),
     Attention("f16", "f16", 512, 16, 2),
     Attention("f16", "f16", 128, 24, 8),
+    Attention("f16", "f16", 256, 16, 8),
 ]
 # For kernels to be verified on, at awkward sizes.
 SMALL_ATTENTION = [
