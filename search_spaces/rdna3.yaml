@@ -92,10 +92,12 @@ solvers:
         (stages * (chunk + 8) + tile_lines) * step_cells + 8 * tile_lines + (not hold_queries) * tile_lines * (head_size + 8))
         <= 64 * 1024
     first:
-      # Near upstream's, for heads of 64, 128 and 256.
+      # These give a warp few cells of a step, and so spill least: for heads of 128, and of 256.
+      - {threads: 256, tile_lines: 64, step_cells: 64, chunk: 128, occupancy: 2, blocks_per_cu: 2, stages: 1, hold_queries: 0}
+      - {threads: 256, tile_lines: 64, step_cells: 32, chunk: 128, occupancy: 2, blocks_per_cu: 2, stages: 1, hold_queries: 0}
+      # Near upstream's, for heads of 64 and 128.
       - {threads: 128, tile_lines: 64, step_cells: 64, chunk: 64, occupancy: 2, blocks_per_cu: 0, stages: 1, hold_queries: 1}
       - {threads: 128, tile_lines: 64, step_cells: 64, chunk: 128, occupancy: 2, blocks_per_cu: 2, stages: 1, hold_queries: 1}
-      - {threads: 256, tile_lines: 64, step_cells: 64, chunk: 128, occupancy: 2, blocks_per_cu: 2, stages: 1, hold_queries: 0}
       - {threads: 128, tile_lines: 64, step_cells: 32, chunk: 128, occupancy: 2, blocks_per_cu: 2, stages: 1, hold_queries: 0}
       # For a few tokens.
       - {threads: 128, tile_lines: 32, step_cells: 64, chunk: 64, occupancy: 2, blocks_per_cu: 4, stages: 1, hold_queries: 1}
