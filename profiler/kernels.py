@@ -25,7 +25,7 @@ _RULES = (
     (ATTENTION, r"^fa_"),
     (ELEMENT_WISE, r"^(multi_)?(add|sub|mul|div|sigmoid|softplus|exp|sqr|tanh)_(f32|f16|rms|\d)"),
     (RECURRENT, r"gated_delta_net|gated_linear_attn|^gdn_|^ssm_|^rwkv_wkv|^solve_tri|^tri_kernel|^cumsum"),
-    (ATTENTION, r"flash|fattn|attn|attention|fmha|soft_?max|lightning_indexer"),
+    (ATTENTION, r"flash|fattn|attn|attention|fmha|soft_?max|lightning_indexer|find_mask_ends"),
     (ROPE, r"(^|_|::)rope|rotary"),
     (BLAS, r"\btuner::(dequantize_blocks|narrow_input|rescale_(in|out)put)|^dequantize_block|^k_compute_batched_ptrs"),
     (

@@ -45,6 +45,7 @@ NAMES = {
         "flash_attn_stream_k_fixup_uniform<128>",
         "soft_max_f32<true, 512>",
         *(f"tuner::{name}<1>" for name in ("tuned_attention", "tuned_flash_attention", "join_attention")),
+        "void tuner::find_mask_ends<16>(tuner_strided, int, int, int*)",
     ],
     "fused": ["void tuner::tuned_nodes<tuner_0123456789abcdef_config>(tuner_nodes_call)"],
     "MoE": ["topk_moe_cuda<128, true>", "mm_ids_helper<8>", "k_argsort_f32_i32<1>"],
