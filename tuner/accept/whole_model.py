@@ -9,6 +9,7 @@ from functools import partial
 from tuner.accept import alone, depths, finalists, together
 from tuner.accept.decision import Decision
 from tuner.accept.logits import Reference
+from tuner.core.problem import Problem
 from tuner.core.records import Measurement, Record, Trial
 from tuner.measure.runner import Runner
 from tuner.measure.served import Stepper
@@ -128,7 +129,7 @@ class Check:
         """For one that no step reaches while the context is nearly empty, or only without the record ahead of it."""
         if deferred and self._stands(record):
             return None
-        records = [record, *(other for other in others if not record.problem.lies_behind(other.problem))]
+        records = [record, *beside(record.problem, others)]
         stepper = dataclasses.replace(shallow, depth=record.problem.least_depth)
         if stepper.depth > min(self.workload.depth_in(_FILLING_SECONDS, stepper.depth * 2), stepper.room() // 2):
             return f"it gains only from a depth of {stepper.depth} on, where the model cannot be checked"
@@ -168,6 +169,12 @@ class Check:
         serving = {(record.problem.tuned_at, *record.best.choice) for record in decided}
         records = [alone.with_runners_up(record, found[record.problem.tuned_at]) for record in decided]
         return records, [trial for trial in trials if (trial.problem, trial.solver, trial.config) in serving]
+
+
+def beside(problem: Problem, others: Sequence[Record]) -> list[Record]:
+    """Those that a step on its shallowest context can reach, and that leave it to run there."""
+    reached = (other for other in others if not other.problem.ends_by(problem.least_depth))
+    return [other for other in reached if not problem.lies_behind(other.problem)]
 
 
 def _hidden(record: Record, others: Sequence[Record]) -> bool:

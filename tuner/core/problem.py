@@ -198,6 +198,10 @@ class Problem(ABC):
         """The tokens that the context must hold for a step to reach its record."""
         return 0
 
+    def ends_by(self, depth: int) -> bool:
+        """Whether a step is beyond its record's range once the context holds so many tokens."""
+        return False
+
     def at(self, size: int) -> Self:
         return self.over(size, size)
 

@@ -118,6 +118,9 @@ class Attention(Shape, Problem):
     def least_depth(self) -> int:
         return self.depth_min if self.depth_min > self.shallowest else 0
 
+    def ends_by(self, depth: int) -> bool:
+        return self.depth_max <= depth
+
     def probes(self, floor: int) -> list[int]:
         """By halves, each with an odd number of steps, and the shallowest ones singly. `floor` is a batch's."""
         odd = ((self.depth_max // DEPTH_STEP >> times | 1) * DEPTH_STEP for times in range(1, DEEPEST.bit_length()))
