@@ -8,7 +8,7 @@ from tuner.core.ops.attention import Attention
 from tuner.core.ops.delta import Delta
 from tuner.core.ops.matmul import Matmul
 from tuner.core.ops.nodes import Nodes
-from tuner.llamacpp.model import estimate, resolve
+from tuner.llamacpp.model import estimate, resolve, standins
 
 MODELS = (
     "synth:tiny",
@@ -53,6 +53,27 @@ FOLDED = [
     Matmul("q4_0", 131, 1088, glu="SWIGLU", operands=("gate", "norm")).at(7),
     Matmul("bf16", 64, 832, operands=("norm",), siblings=(("bf16", 24), ("f16", 24))).at(2),
 ]
+
+NARROW = {"width": 256, "hidden": 256, "heads": 4, "kv_heads": 2, "vocabulary": 1024, "context": 512}
+DELTA = {"delta_key_heads": 2, "delta_value_heads": 4}
+SHRUNKEN = {
+    "llama3.2-1b-bf16": {"layers": 2},
+    "qwen3.5-9b-q4_k_m": {"layers": 4, **DELTA},
+    "qwen3.6-35b-a3b-q4_k_m": {"layers": 5, "experts": 32, **DELTA},
+    "gemma4-26b-a4b-q4_k_m": {
+        "layers": 6,
+        "experts": 32,
+        "full_kv_heads": 1,
+        "hidden": 96,
+        "dense_hidden": 160,
+        "window": 16,
+    },
+    "gpt-oss-20b-mxfp4": {"layers": 2, "experts": 16, "window": 16},
+}
+
+
+def shrunken(name):
+    return dataclasses.replace(standins.named(name), **NARROW | SHRUNKEN[name])
 
 
 def _others():

@@ -33,6 +33,7 @@ placement placement_of(const py::handle & p) {
     read(where.repack, "repack");
     read(where.slots, "slots");
     read(where.shared_cache, "shared_cache");
+    read(where.full_windows, "full_windows");
     read(where.devices, "devices");
     read(where.shares, "shares");
     return where;
@@ -113,6 +114,7 @@ PYBIND11_MODULE(tuner_harness, m) {
         .def("impose_routes", [](model & self, routes::choices imposed) { self.routing.begin(std::move(imposed)); })
         .def("routes", [](const model & self) { return self.routing.taken; })
         .def("room", &model::room)
+        .def("caches", &model::caches)
         .def("mark", &model::mark)
         .def("rewind", &model::rewind)
         .def("forget", &model::forget)

@@ -13,7 +13,7 @@ struct placement {
     uint32_t                                         context, batch, ubatch, slots;
     int                                              flash_attention;
     std::string                                      cache_k, cache_v;
-    bool                                             offload_cache, repack, shared_cache;
+    bool                                             offload_cache, repack, shared_cache, full_windows;
     std::vector<std::string>                         devices;  // empty: the one under test
     std::vector<float>                               shares;
 };
@@ -57,16 +57,16 @@ public:
         run.type_k                          = type_named(this->where.cache_k);
         run.type_v                          = type_named(this->where.cache_v);
         run.offload_kqv                     = this->where.offload_cache;
-        run.swa_full                        = false;
+        run.swa_full                        = this->where.full_windows;
         run.cb_eval_user_data               = &routing;
-        new_context();
+        new_context(run);
     }
 
     // A context that stops at the routers is slower, so it lives only while they are watched.
     void watch_routers(bool watch) {
         if (watch != (run.cb_eval != nullptr)) {
             run.cb_eval = watch ? routes::at_node : nullptr;
-            new_context();
+            new_context(run);
         }
     }
 
@@ -88,6 +88,27 @@ public:
 
     // The tokens that each of so many sequences can hold.
     int room(int sequences) const { return llama_n_ctx(context.get()) / (run.kv_unified ? sequences : where.slots); }
+
+    // The cells of each layer's cache, by the name of its keys, in a model with a sliding window. It leaves a new context.
+    std::map<std::string, int> caches() {
+        std::map<std::string, int> cells;
+        if (llama_model_n_swa(weights.get()) == 0) {
+            return cells;
+        }
+        llama_context_params watched = run;
+        watched.cb_eval_user_data    = &cells;
+        watched.cb_eval              = [](ggml_tensor * node, bool, void * into) {
+            const ggml_tensor * keys = node->op == GGML_OP_FLASH_ATTN_EXT ? node->src[1]->view_src : nullptr;
+            if (keys && std::strstr(keys->name, "cache_k") == keys->name) {
+                static_cast<decltype(cells) *>(into)->emplace(keys->name, int(keys->ne[1]));
+            }
+            return false;
+        };
+        new_context(watched);
+        decode({ 0 }, { 0 }, { 1 });
+        new_context(run);
+        return cells;
+    }
 
     // Copies what removing tokens would not bring back: each sequence's recurrent state, or its sliding window.
     void mark([[maybe_unused]] int sequences) {
@@ -159,11 +180,11 @@ private:
         return llama_model_is_recurrent(weights.get()) || llama_model_is_hybrid(weights.get()) || llama_model_n_swa(weights.get()) > 0;
     }
 
-    void new_context() {
+    void new_context(const llama_context_params & settings) {
         marked.clear();
         // There may be room for only one.
         context.reset();
-        context.reset(llama_init_from_model(weights.get(), run));
+        context.reset(llama_init_from_model(weights.get(), settings));
         if (!context) {
             throw std::invalid_argument("llama.cpp cannot make a context with these flags");
         }

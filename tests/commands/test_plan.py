@@ -79,6 +79,13 @@ def test_the_plan_has_only_what_the_flags_put_on_the_card(flags, left):
     assert calls(planned(DENSE, *flags), "mul_mat", 1) == left
 
 
+@pytest.mark.parametrize(("flags", "sliding"), [((), {1536}), (("--swa-full",), {8192, 65536})])
+def test_layers_with_a_window_are_tuned_at_the_size_of_their_cache(flags, sliding):
+    problems = planned("synth:gemma4-26b-a4b-q4_k_m", "-c", "65536", *flags)["problems"]
+    depths = {size: {p["depth"] for p in problems if p.get("head_size") == size} for size in (256, 512)}
+    assert depths == {256: sliding, 512: {8192, 65536}}
+
+
 def test_a_pattern_that_is_no_regular_expression_is_refused():
     with pytest.raises(InputError, match="regular expressions"):
         planned(DENSE, "-ot", "blk.(1=CPU")

@@ -14,7 +14,7 @@ from tuner.support.errors import InputError
 TAKEN = {
     **{"-ngl": "7", "-ot": "a=CPU", "-ncmoe": "2", "-cmoe": None, "-c": "64", "-b": "64", "-ub": "64", "-fa": "off"},
     **{"-ctk": "q8_0", "-ctv": "q8_0", "-nkvo": None, "-nr": None, "-t": "3", "-fit": "off", "-fitt": "64"},
-    **{"-ncffn": "2", "-kvo": None, "--repack": None, "-fitc": "64", "-np": "4"},
+    **{"-ncffn": "2", "-kvo": None, "--repack": None, "-fitc": "64", "-np": "4", "--swa-full": None},
 }
 
 

@@ -7,6 +7,7 @@ from dataclasses import replace
 import gguf
 import numpy as np
 import pytest
+import samples
 import sessions
 from gguf import GGMLQuantizationType as Type
 
@@ -18,28 +19,11 @@ from tuner.measure.worker.model import Reading
 from tuner.measure.worker.supervisor import Worker
 from tuner.session import start
 
-NARROW = {"width": 256, "hidden": 256, "heads": 4, "kv_heads": 2, "vocabulary": 1024, "context": 512}
-DELTA = {"delta_key_heads": 2, "delta_value_heads": 4}
-SHRUNKEN = {
-    "llama3.2-1b-bf16": {"layers": 2},
-    "qwen3.5-9b-q4_k_m": {"layers": 4, **DELTA},
-    "qwen3.6-35b-a3b-q4_k_m": {"layers": 5, "experts": 32, **DELTA},
-    "gemma4-26b-a4b-q4_k_m": {
-        "layers": 6,
-        "experts": 32,
-        "full_kv_heads": 1,
-        "hidden": 96,
-        "dense_hidden": 160,
-        "window": 16,
-    },
-    "gpt-oss-20b-mxfp4": {"layers": 2, "experts": 16, "window": 16},
-}
 
-
-@pytest.fixture(params=SHRUNKEN)
+@pytest.fixture(params=samples.SHRUNKEN)
 def shrunken(request, monkeypatch, tmp_path):
     name = request.param
-    monkeypatch.setitem(standins.STAND_INS, name, replace(standins.named(name), **NARROW | SHRUNKEN[name]))
+    monkeypatch.setitem(standins.STAND_INS, name, samples.shrunken(name))
     synth.write(name, tmp_path / "shrunken.gguf")
     return name, tmp_path / "shrunken.gguf"
 
@@ -99,6 +83,19 @@ def test_a_context_that_is_taken_back_to_its_depth_gives_the_logits_of_one_just_
     assert np.var(replace(stepper, depth=0).logits({}, reading).logits - filled) > 1e-2
 
 
+@pytest.mark.parametrize(("slots", "full", "cells"), [(1, False, 256), (16, False, 512), (1, True, 2048)])
+def test_a_sliding_window_has_a_small_cache_and_the_header_tells_its_size(shrunken, worker, slots, full, cells):
+    name, path = shrunken
+    placed = Placement(slots=slots, shared_cache=True, full_windows=full, context=2048, ubatch=32)
+    stepper, reading = Stepper(worker, ServedModel(path, placed), 1, depth=40), Reading(2, 1, True)
+    before, caches = stepper.logits({}, reading).logits, stepper.caches()
+    sizes = {"gemma4-26b-a4b-q4_k_m": [cells] * 5 + [2048], "gpt-oss-20b-mxfp4": [cells, 2048]}.get(name, [])
+    assert caches == {f"cache_k_l{layer}": size for layer, size in enumerate(sizes)}
+    listed = estimate.window_caches(resolve.resolve(str(path)), placed)
+    assert listed.items() <= caches.items() and len(listed) == 5 * (name.startswith("gemma") and not full)
+    assert np.var(stepper.logits({}, reading).logits - before) < 1e-3
+
+
 def test_a_written_stand_in_is_what_its_name_promised_and_can_be_replaced(shrunken):
     name, path = shrunken
     promised, written = resolve.resolve(f"synth:{name}"), resolve.resolve(str(path))
@@ -109,7 +106,7 @@ def test_a_written_stand_in_is_what_its_name_promised_and_can_be_replaced(shrunk
     assert resolve.resolve(str(path)).stand_in == "tiny"
 
 
-@pytest.mark.parametrize("name", SHRUNKEN)
+@pytest.mark.parametrize("name", samples.SHRUNKEN)
 def test_every_matrix_is_known_and_only_a_draft_head_is_idle(name, tree):
     model = resolve.resolve(f"synth:{name}")
     found = uses.of(model, tree)

@@ -1,4 +1,4 @@
-"""Which of a model's batch sizes each op is searched at."""
+"""Which of a model's batch sizes and depths each op is searched at."""
 
 from collections import Counter
 
@@ -31,3 +31,11 @@ def test_a_run_of_nodes_is_searched_at_fewer_whose_ranges_reach_the_others(seen,
     assert searched(NORM, seen) == wanted
     reached = {size for batch in wanted for size in range(floor(batch, SIZES, NORM.rung_step) + 1, batch + 1)}
     assert set(seen) - {1} <= reached
+
+
+@pytest.mark.parametrize(
+    ("layers", "context", "room"), [("0", 8192, 768), ("01", 8192, 8192), ("0", 512, 512), ("2", 4096, 4096)]
+)
+def test_a_shape_is_tuned_at_the_largest_cache_of_its_layers(layers, context, room):
+    views = [f"cache_k_l{layer} (view) (permuted)" for layer in layers]
+    assert workload.room_for(views, context, {"cache_k_l0": 768, "cache_k_l1": 8192}) == room

@@ -6,6 +6,7 @@ from typing import Any
 from tuner.core.problem import Problem, served_parts
 from tuner.llamacpp.model import estimate
 from tuner.llamacpp.model.footprint import OFFLOADED_BATCH, Footprint
+from tuner.measure.workload import room_for
 from tuner.session.session import Request
 from tuner.support import process
 from tuner.targets.backends.interface import Backend
@@ -26,18 +27,19 @@ def dispatched(
     tree, backend = footprint.tree, BACKENDS[space.backend]
     found: dict[Problem, tuple[int, float]] = {}
     skipped, placed = [], request.served_on(backend, request.placement)
-    attending = placed if backend.attends else None
+    attending, caches = placed if backend.attends else None, estimate.window_caches(request.model, placed)
     for size in request.batches.covering(backend.rungs):
         kept = footprint.on_cpu if size < OFFLOADED_BATCH else ()
         whole, left_out = estimate.problems(request.model, tree, size, backend.fuses, kept, attending)
-        room = (placed.context or request.model.count("context_length")) // (
+        context = (placed.context or request.model.count("context_length")) // (
             placed.sequences(size) or 1 if placed.shared_cache else placed.slots
         )
         calls = served_parts(whole, lambda problem: bool(space.solvers_for(problem, tree)))
         skipped += left_out
         for problem, share in sorted(_shares(calls, footprint.read(size)).items(), key=lambda item: -item[1]):
             if space.solvers_for(problem, tree):
-                depths = *(deep := problem.within(room)).nearer(placed.sequences(size)), deep
+                deep = problem.within(room_for(calls[problem], context, caches))
+                depths = *deep.nearer(placed.sequences(size)), deep
                 found |= dict.fromkeys(depths, (len(calls[problem]), share / len(depths)))
             else:
                 tensors = sorted(problem.tensors(calls[problem]))

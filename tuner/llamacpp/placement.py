@@ -43,6 +43,8 @@ class Placement:
     drafted: int = 0
     """The tokens that a slot's step has beside its own."""
     shared_cache: bool = False
+    full_windows: bool = False
+    """Whether a layer with a sliding window has as large a cache as the others."""
     devices: tuple[str, ...] = ()
     """Those that share the layers, if several do."""
     shares: tuple[float, ...] = ()
@@ -138,6 +140,7 @@ _FLAGS = (
     _Flag(("-ctv", "--cache-type-v"), "cache_v", _cache_type, _CACHE_TYPE),
     _Flag(("-nkvo", "--no-kv-offload"), "offload_cache", lambda _: False, None),
     _Flag(("-kvo", "--kv-offload"), "offload_cache", lambda _: True, None),
+    _Flag(("--swa-full",), "full_windows", lambda _: True, None),
     _Flag(("--repack",), "repack", lambda _: True, None),
     _Flag(("-nr", "--no-repack"), "repack", lambda _: False, None),
     _Flag(("-t", "--threads"), "threads", lambda text: max(_integer(text), 0) or None, _NUMBER),

@@ -47,6 +47,10 @@ class Stepper:
         """The tokens that each of its sequences can hold."""
         return self._loaded().call(SET_UP_SECONDS, Bench.room, self.batch)
 
+    def caches(self) -> dict[str, int]:
+        """The cells of each layer's, by the name of its keys. Empty unless the model has a sliding window."""
+        return self._loaded().call(SET_UP_SECONDS, Bench.caches)
+
     def dispatches(self, contents: Contents) -> list[Dispatch]:
         return self._loaded().call(self._timeout(1), Bench.dispatches, contents, self.batch, self.depth)
 

@@ -1,7 +1,7 @@
 """The problems that a model really dispatches, and how much of its time they take."""
 
 from collections import Counter
-from collections.abc import Callable, Collection, Container, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Container, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -106,12 +106,14 @@ def measure(
     sizes = batches.covering(backend.rungs)
     minor = tuple(size for size in sizes if size not in batches.main)
     dispatches, steps = _dispatched(runner, served, sizes)
-    rooms = {batch: Stepper(runner.worker, served, batch).room() for batch in sizes}
+    contexts = {batch: Stepper(runner.worker, served, batch).room() for batch in sizes}
+    caches = Stepper(runner.worker, served, 1).caches()
     reasons: dict[str, str] = {}
     timed: list[tuple[Dispatch, Baseline]] = []
     tuned_as: dict[Problem, list[tuple[Problem, Baseline]]] = {}
     wanted = on_their_rungs(list(_tunable(dispatches, space, tree)), sizes, minor)
-    deepest = {one.problem: one.problem.within(rooms[one.problem.batch]) for one in wanted}
+    rooms = {one.problem: room_for(one.calls, contexts[one.problem.batch], caches) for one in wanted}
+    deepest = {problem: problem.within(room) for problem, room in rooms.items()}
     known = ahead([deepest[one.problem] for one in wanted if one.target == runner.worker.setup.target]) if ahead else ()
     for dispatch in wanted:
         problem, roughly = dispatch.problem, deepest[dispatch.problem] in known
@@ -120,7 +122,7 @@ def measure(
             reasons = dict.fromkeys(_tensors([dispatch]), result) | reasons
         else:
             timed.append((dispatch, result))
-            deep = _deepest(runner, problem, rooms[problem.batch], roughly) or (problem, result)
+            deep = _deepest(runner, problem, rooms[problem], roughly) or (problem, result)
             nearer = ((one, runner.open(one)) for one in deep[0].nearer(served.placement.sequences(problem.batch)))
             tuned_as[problem] = [*(one for one in nearer if one[1].verdict.outcome == Outcome.OK), deep]
 
@@ -147,6 +149,11 @@ def measure(
     jobs.sort(key=lambda job: (job.problem.batch, -job.share))
     left = {one.problem.batch for one in dispatches if one.problem.op == "mul_mat_id" and _on_the_cpu(one)}
     return Workload(jobs, skipped, served, steps, minor, () if backend.last_resort else tuple(sorted(left - {*minor})))
+
+
+def room_for(tensors: Iterable[str], context: int, caches: Mapping[str, int]) -> int:
+    """The most cells that a call on one of these can see. A view's name begins with its tensor's."""
+    return min(context, max(caches.get(name.partition(" ")[0], context) for name in tensors))
 
 
 def _on_the_cpu(dispatch: Dispatch) -> bool:

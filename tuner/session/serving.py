@@ -41,7 +41,7 @@ def _draft(main: Options, speculation: Speculation) -> Options:
     placed = placement.parse(main.llama_flags, main.ubatch)
     shared = {"-c": placed.context, "-b": placed.batch, "-ub": placed.ubatch, "-np": placed.slots, "-t": placed.threads}
     flags = [word for name, value in shared.items() if value is not None for word in (name, str(value))]
-    flags += [*([] if placed.repack else ["--no-repack"]), *speculation.flags]
+    flags += [*([] if placed.repack else ["--no-repack"]), *["--swa-full"] * placed.full_windows, *speculation.flags]
     sizes = ",".join(map(str, Batches.of(None, dataclasses.replace(placed, drafted=0)).main))
     return dataclasses.replace(
         main, model=speculation.model, llama_flags=flags, batches=main.batches or sizes, ubatch=None, drafted=0

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import faulty
 import pytest
+import samples
 import trees
 from emulated.vulkan import lavapipe
 
@@ -18,6 +19,7 @@ from tuner.build.own_code import OwnCode
 from tuner.commands.self_test import steps
 from tuner.core.ops.attention import problem as attention
 from tuner.core.ops.matmul.problem import Matmul
+from tuner.llamacpp.model import standins
 from tuner.llamacpp.source import hooks
 from tuner.llamacpp.source.tree import Tree
 from tuner.session import run, start
@@ -112,6 +114,15 @@ def test_attention_has_a_record_for_a_short_context_ahead_of_that_for_the_whole(
     near, deep = sorted((one for one in result.problems if one.problem.op == "attention"), key=lambda one: one.problem)
     assert (near.problem.sizes[-1], deep.problem.sizes[-1]) == (512, 2048)
     assert (near.solver, deep.solver, result.withdrawn) == ("scalar_attention", "scalar_attention", [])
+
+
+def test_layers_with_a_window_are_tuned_at_the_size_of_their_cache(monkeypatch, tmp_path):
+    name, places = "gemma4-26b-a4b-q4_k_m", {"database": tmp_path / "tuning.db", "output": tmp_path / "tuned"}
+    monkeypatch.setitem(standins.STAND_INS, name, samples.shrunken(name))
+    line = {"model": f"synth:{name}", "batches": "1", "llama_flags": ("-c", "2048", "-ub", "64")}
+    with start.opened(dataclasses.replace(lavapipe.options(), **line, **places)) as (_, model):
+        attending = [job.problem for job in model.workload.jobs if job.problem.op == "attention"]
+    assert {problem.head_size: problem.depth_max for problem in attending} == {256: 256, 512: 2048}
 
 
 def test_layers_on_two_kinds_of_card_are_tuned_on_each_and_served_by_one_build(program, tiny, cli):

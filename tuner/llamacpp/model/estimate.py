@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Container, Sequence
 from dataclasses import dataclass
 
+from tuner.core.ops.attention.shape import DEPTH_STEP
 from tuner.core.outline import Heads, ModelOutline, Weights
 from tuner.core.problem import Problem, ops
 from tuner.llamacpp.model import uses
@@ -69,6 +70,20 @@ def problems(
     return {problem: names for op in ops() for problem, names in op.expected(outline, batch, fused).items()}, skipped
 
 
+def window_caches(model: Model, placed: Placement) -> dict[str, int]:
+    """The cells of those layers' caches that the header lists as sliding, by the name of their keys."""
+    sliding = model.metadata.get(f"{model.architecture}.attention.sliding_window_pattern")
+    window = model.count("attention.sliding_window")
+    if placed.full_windows or not (window and isinstance(sliding, tuple)):
+        return {}
+    cells = window * (placed.slots if placed.shared_cache else 1) + placed.largest_batch
+    return {_keys(layer): -(-cells // DEPTH_STEP) * DEPTH_STEP for layer, slides in enumerate(sliding) if slides}
+
+
+def _keys(layer: int) -> str:
+    return f"cache_k_l{layer}"
+
+
 def _heads(model: Model, weights: Sequence[Weights], names: Container[str], placed: Placement) -> list[Heads]:
     found = []
     for output in weights if placed.flash_attention and placed.offload_cache else ():
@@ -76,5 +91,5 @@ def _heads(model: Model, weights: Sequence[Weights], names: Container[str], plac
         if layer and (count := model.count("attention.head_count", int(layer[1]))):
             sizes = output.shape[0] // count, count, model.count("attention.head_count_kv", int(layer[1])) or count
             sinks = f"blk.{layer[1]}.attn_sinks.weight" in names
-            found.append(Heads(f"cache_k_l{layer[1]}", placed.cache_k, placed.cache_v, *sizes, sinks))
+            found.append(Heads(_keys(int(layer[1])), placed.cache_k, placed.cache_v, *sizes, sinks))
     return found

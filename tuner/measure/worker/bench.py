@@ -220,6 +220,10 @@ class Bench:
         assert self._model
         return self._model.room(batch)
 
+    def caches(self) -> dict[str, int]:
+        assert self._model
+        return self._model.caches()
+
     def dispatches(self, contents: Contents, batch: int, depth: int = 0) -> list[Dispatch]:
         """What one step sends through the hooks. A sequence's first has nodes of its own, which clear its state."""
         model = self._with(contents, batch, depth)

@@ -51,6 +51,10 @@ class Model:
         """The tokens that each sequence of such a step can hold."""
         return int(self._native.room(self._placement.sequences(batch) or 1))
 
+    def caches(self) -> dict[str, int]:
+        self._depth = self._held = 0
+        return dict(self._native.caches())
+
     def begin(self, batch: int, depth: int, exactly: bool = False, watched: bool = False) -> None:
         """Leaves `depth` tokens in each sequence of such a step. Unless `exactly`, a quarter more will do."""
         # To begin or end watching takes a new context.
