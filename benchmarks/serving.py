@@ -24,8 +24,6 @@ from tuner.llamacpp.model import resolve
 from tuner.support import process
 
 _PROMPT_TOKENS, _NEW_TOKENS = 64, 48
-# The first ones run before llama.cpp has a CUDA graph.
-_REPETITIONS = 7
 _DEEP = 32768
 
 
@@ -40,6 +38,8 @@ class Case:
     """Targets at a depth of 32,768, which the run measures itself."""
     depths: str = ""
     """llama-bench's flags for further depths, none of which may be slower."""
+    repetitions: int = 7
+    """Of a prompt. The first ones run before llama.cpp has a CUDA graph, and a short one shows each stall of the host."""
 
 
 _SMALL_PROMPTS = dict.fromkeys((3, 17, 100), 1.0)
@@ -57,7 +57,7 @@ CASES = {
     "hybrid-experts": Case("qwen3.6-35b-a3b-q4_k_m", {1: 1.6, 4: 1.35}, _SMALL_PROMPTS | {512: 1.6}),
     "gpt-oss": Case("gpt-oss-20b-mxfp4", {1: 1.6, 4: 1.35}, _SMALL_PROMPTS | {512: 1.6}),
     "gemma": Case("gemma4-26b-a4b-q4_k_m", {1: 1, 4: 1}, _SMALL_PROMPTS | {512: 1}),
-    "bf16": Case("llama3.2-1b-bf16", {1: 1, 4: 1}, _SMALL_PROMPTS | {512: 1}),
+    "bf16": Case("llama3.2-1b-bf16", {1: 1, 4: 1}, _SMALL_PROMPTS | {512: 1}, repetitions=41),
 }
 
 
@@ -73,7 +73,7 @@ def speeds(case: Case, binaries: Path, switch: str) -> dict[str, float]:
 
     lengths = "-npp", _PROMPT_TOKENS, "-ntg", _NEW_TOKENS, "-c", 256 * max(case.sequences)
     slots = lines("llama-batched-bench", *lengths, "-npl", _listed([1, *case.sequences]), "--output-format", "jsonl")
-    prompts = lines("llama-bench", "-p", _listed([*case.prompts]), "-n", 0, "-r", _REPETITIONS, "-o", "jsonl")
+    prompts = lines("llama-bench", "-p", _listed([*case.prompts]), "-n", 0, "-r", case.repetitions, "-o", "jsonl")
     # The first count of sequences is there twice, and warms the device.
     return {f"tg@{row['pl']}": row["speed_tg"] for row in slots} | {
         f"pp{row['n_prompt']}": statistics.median(row["samples_ts"]) for row in prompts
