@@ -39,7 +39,7 @@ class Case:
     depths: str = ""
     """llama-bench's flags for further depths, none of which may be slower."""
     repetitions: int = 7
-    """Of a prompt. The first ones run before llama.cpp has a CUDA graph, and a short one shows each stall of the host."""
+    """Of a prompt. The first ones run before llama.cpp has a CUDA graph, and a short one shows the host's stalls."""
 
 
 _SMALL_PROMPTS = dict.fromkeys((3, 17, 100), 1.0)
