@@ -10,6 +10,8 @@ from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, T
 from tuner.support import duration
 
 _LOG_EVERY_SECONDS = 20
+# Less than this tells only how long it took to begin.
+_LEAST_DONE = 0.01
 
 _console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
 _listeners: list[Callable[[str], None]] = []
@@ -54,7 +56,7 @@ def task(title: str) -> Iterator[Callable[[float], None]]:
             nonlocal logged
             bars.update(bar, completed=done)
             now = time.monotonic()
-            if now - logged > _LOG_EVERY_SECONDS and 0 < done < 1:
+            if now - logged > _LOG_EVERY_SECONDS and _LEAST_DONE <= done < 1:
                 logged = now
                 left = duration.spelled((now - started) * (1 - done) / done)
                 (_log if _console.is_terminal else say)(f"{title}: {done:.0%}, about {left} left")
