@@ -5,6 +5,7 @@ from concurrent.futures import CancelledError
 from pathlib import Path
 
 import psutil
+import pytest
 from campaigns import survivors
 
 from tuner.support import process
@@ -38,3 +39,16 @@ def test_a_pool_that_is_called_off_leaves_no_command_and_no_temporary_file(tmp_p
     pid, scratch = up.read_text().strip().split(" ", 1)
     assert (type(running.exception()), waiting.cancelled()) == (CancelledError, True)
     assert (psutil.pid_exists(int(pid)), Path(scratch).exists()) == (False, False)
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="it reads a nice value")
+def test_what_a_yielding_command_starts_at_once_yields_too(monkeypatch):
+    def late(pid):
+        while not psutil.Process(pid).children():
+            time.sleep(0.01)
+
+    monkeypatch.setattr(process, "tie", late)
+    waiting = "import os, time; any(os.nice(0) == 19 or time.sleep(0.01) for _ in range(1000)); print(os.nice(0))"
+    command = f"import subprocess, sys; subprocess.run([sys.executable, '-c', {waiting!r}])"
+    with process.Pool(1, yielding=True) as pool:
+        assert pool.submit(process.run, [sys.executable, "-c", command]).result().output == "19\n"

@@ -139,9 +139,16 @@ def _start(command: Command, env: Mapping[str, str]) -> "subprocess.Popen[str]":
     )
     tie(child.pid)
     if pool and pool.yielding:
-        with contextlib.suppress(psutil.NoSuchProcess):
-            psutil.Process(child.pid).nice(getattr(psutil, "IDLE_PRIORITY_CLASS", _LOWEST_PRIORITY))
+        _lower_priority(child.pid)
     return child
+
+
+def _lower_priority(pid: int) -> None:
+    """What it starts from now on inherits that. What it has started by now does not."""
+    with contextlib.suppress(psutil.NoSuchProcess):
+        (own := psutil.Process(pid)).nice(getattr(psutil, "IDLE_PRIORITY_CLASS", _LOWEST_PRIORITY))
+        for child in own.children():
+            _lower_priority(child.pid)
 
 
 def run(command: Command, env: Mapping[str, str] = {}, timeout: float = 600) -> Finished:
