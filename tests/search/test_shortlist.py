@@ -89,7 +89,7 @@ def test_a_winner_that_is_not_legal_here_is_moved_as_little_as_will_do(nothing_s
 
 
 def test_the_shipped_records_suggest_legal_configs_for_a_model_that_has_none(store, tree):
-    hopper, model = spaces.installed()["hopper"], resolve.resolve("synth:qwen3.5-9b-q4_k_m")
+    hopper, model = spaces.installed()["hopper"], resolve.resolve("synth:qwen3-30b-a3b-q4_k_m")
     problems = [p for size in (1, 4, 512) for p in estimate.problems(model, tree, size, True)[0]]
     unseen = [problem for problem in problems if not store.record(problem) and problem.rows > 512]
     assert len(unseen) > 10
