@@ -107,7 +107,7 @@ def measure(
     minor = tuple(size for size in sizes if size not in batches.main)
     dispatches, steps = _dispatched(runner, served, sizes)
     contexts = {batch: Stepper(runner.worker, served, batch).room() for batch in sizes}
-    caches = Stepper(runner.worker, served, 1).caches()
+    caches = Stepper(runner.worker, served, 1).caches() if backend.attends else {}
     reasons: dict[str, str] = {}
     timed: list[tuple[Dispatch, Baseline]] = []
     tuned_as: dict[Problem, list[tuple[Problem, Baseline]]] = {}
