@@ -91,7 +91,7 @@ public:
 
     // The cells of each layer's cache, by the name of its keys, in a model with a sliding window. It leaves a new context.
     std::map<std::string, int> caches() {
-        std::map<std::string, int> cells;
+        cells.clear();
         if (llama_model_n_swa(weights.get()) == 0) {
             return cells;
         }
@@ -203,6 +203,7 @@ private:
     placement                                     where;
     std::vector<llama_model_tensor_buft_override> overrides;
     llama_model_ptr                               weights;
+    std::map<std::string, int>                    cells;  // outlives a context that fails while it fills this
     llama_context_params                          run = llama_context_default_params();
     llama_context_ptr                             context;
     std::vector<std::vector<uint8_t>>             marked;
