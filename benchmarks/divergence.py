@@ -57,8 +57,8 @@ def main() -> int:
     options = parser.parse_args()
 
     worst, idle = {True: 0.0, False: 0.0}, False
-    print("| Build, -ub | Against | Tokens | Mean KL divergence | Same top token | Tuned problems |")
-    print("|---|---|--:|--:|--:|--:|")
+    print("| Build, -ub | Against | Tokens | Mean KL divergence | Same top token | Tuned problems | Of attention |")
+    print("|---|---|--:|--:|--:|--:|--:|")
     with tempfile.TemporaryDirectory() as scratch:
         if not (text := options.text):
             (text := Path(scratch, "text")).write_text("\n".join(topics.values()), "utf-8")
@@ -73,7 +73,10 @@ def main() -> int:
                 (mean, error), (same, _) = figure(log, r"Mean +KLD"), figure(log, "Same top p")
                 hits, tokens = log.count("tuner: hit "), int(chunks[1]) * (options.context // 2 - 1)
                 worst[arm.tuned], idle = max(worst[arm.tuned], mean), idle or (arm.tuned and not hits)
-                print(f"| {arm} | {base} | {tokens:,} | {mean:.6f} ± {error:.6f} | {same:.2f}% | {hits} |", flush=True)
+                counts = f"{hits} | {len(re.findall(r'tuner: hit [^ ]+ attention', log))}"
+                print(
+                    f"| {arm} | {base} | {tokens:,} | {mean:.6f} ± {error:.6f} | {same:.2f}% | {counts} |", flush=True
+                )
     return int(idle or worst[True] > worst[False])
 
 

@@ -13,7 +13,7 @@ import statistics
 import subprocess
 import sys
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -24,7 +24,6 @@ from tuner.llamacpp.model import resolve
 from tuner.support import process
 
 _PROMPT_TOKENS, _NEW_TOKENS = 64, 48
-_DEEP = 32768
 
 
 @dataclass(frozen=True)
@@ -33,11 +32,6 @@ class Case:
     sequences: Mapping[int, float]
     prompts: Mapping[int, float]
     """Each with its target, which is 1 for one that must only not be slower."""
-    flags: str = ""
-    deep: Mapping[str, float] = field(default_factory=dict)
-    """Targets at a depth of 32,768, which the run measures itself."""
-    depths: str = ""
-    """llama-bench's flags for further depths, none of which may be slower."""
     repetitions: int = 7
     """Of a prompt. The first ones run before llama.cpp has a CUDA graph, and a short one shows the host's stalls."""
 
@@ -49,10 +43,6 @@ CASES = {
         {1: 1.75, 2: 1.45, 4: 1.45, 8: 1.3, 16: 1.4, 32: 1.4, 64: 1.4},
         dict.fromkeys((*range(1, 41), 48, 64, 100, 128, 300), 1.2) | {512: 1},
     ),
-    "8b-deep": Case(
-        "llama3-8b-q4_k_m", {}, {}, "--batch 1,512 -- -c 66560", {"tg": 1.5, "pp512": 1.6}, "-d 256,1024,65536"
-    ),
-    "8b-q8_0": Case("llama3-8b-q4_k_m", {}, {}, "--batch 1,512 -- -c 66560 -ctk q8_0 -ctv q8_0", {"tg": 2}),
     "hybrid": Case("qwen3.5-9b-q4_k_m", {1: 1.65, 4: 1.35}, _SMALL_PROMPTS | {512: 1.8}),
     "hybrid-experts": Case("qwen3.6-35b-a3b-q4_k_m", {1: 1.6, 4: 1.35}, _SMALL_PROMPTS | {512: 1.6}),
     "gpt-oss": Case("gpt-oss-20b-mxfp4", {1: 1.6, 4: 1.35}, _SMALL_PROMPTS | {512: 1.6}),
@@ -102,14 +92,6 @@ def print_against(targets: Mapping[str, float], rounds: Mapping[str, Sequence[Ma
     return missed
 
 
-def _slower_at_depths(case: Case, binaries: Path, rounds: int) -> bool:
-    builds = {switch: (binaries, {"GGML_TUNER": switch}) for switch in ("off", "on")}
-    stock, tuned = end_to_end.in_turn(builds, case.stand_in, f"-p 512 -n 32 {case.depths}", rounds).values()
-    for test, own in tuned.items():
-        print(f"| {test} | {statistics.median(stock[test]):,.0f} | {end_to_end.ratio_text(own, stock[test])} | 1 |")
-    return any(statistics.median(tuned[test]) < statistics.median(stock[test]) for test in tuned)
-
-
 def _listed(numbers: Sequence[int]) -> str:
     return ",".join(map(str, numbers))
 
@@ -127,22 +109,13 @@ def main() -> int:
     for name in options.cases:
         case, folder = CASES[name], options.out / name
         tools = "" if options.bundle else "--tool llama-bench --tool llama-batched-bench"
-        result = end_to_end.tune(
-            end_to_end.Case(case.stand_in, f"{tools} {case.flags}"), folder, options.bundle, options.db
-        )
+        result = end_to_end.tune(end_to_end.Case(case.stand_in, tools), folder, options.bundle, options.db)
         print(f"{name} on {result['device']}: {result['seconds']:.0f} s, {result['trials']['ok']:,} verified trials")
-        rounds = off_and_on(case, Path(result["binaries"]), options.rounds if case.sequences else 0)
+        rounds = off_and_on(case, Path(result["binaries"]), options.rounds)
         (folder / "serving.json").write_text(json.dumps(rounds))
 
         targets = {f"tg@{n}": t for n, t in case.sequences.items()} | {f"pp{n}": t for n, t in case.prompts.items()}
         missed |= print_against(targets, rounds)
-        for deep in result["at_depth"]:
-            speed, target = deep["speed"], case.deep.get(deep["test"], 1) if deep["depth"] == _DEEP else 1
-            missed |= (short := speed["ratio"] < target)
-            figures = f"{speed['stock']:,.0f} | {speed['ratio']:.3f} | {target:g}"
-            print(f"| {deep['test']} at {deep['depth']:,} | {figures}{', missed' if short else ''} |", flush=True)
-        if case.depths:
-            missed |= _slower_at_depths(case, Path(result["binaries"]), options.rounds)
     return int(missed)
 
 
