@@ -20,6 +20,25 @@ solvers:
       - 16 <= subgroups * subgroup_size <= min(max_threads, max(k // 8, 64))
       # A thread has a sum for each row and column.
       - tile_rows * (1 if experts else batch) <= 64
+  own_matvec:
+    when: integer_dot
+    trials: 24
+    parameters:
+      threads: [64, 128, 256]
+      lanes: [4, 8, 16, 32, 64, 128, 256]
+      thread_rows: [1, 2, 4, 8]
+      subgroup_size: [8, 16, 32, 64]
+      quantizes: [0, 1]
+    constraints:
+      - *subgroup
+      - lanes <= threads <= min(max_threads, max_subgroups * subgroup_size)
+      # A lane takes 32 weights at a time, and up to 16 times.
+      - k // 512 <= lanes <= max(k // 32, 4)
+      # A thread's sums meet the others' in shared memory, where the quantized input is too.
+      - thread_rows * (1 if experts else batch) <= 32
+      - (1 if experts else batch) * (4 * thread_rows * (threads + threads // lanes) + quantizes * 3 * k // 2) <= workgroup_bytes
+      # Each workgroup quantizes all of the input.
+      - quantizes == 0 or experts or batch <= 2 * thread_rows * threads // lanes
   tiles:
     # With cooperative matrices, llama.cpp has only the integer one of the scalar shaders.
     when: matrices_version == 0 or (integer_dot and integer_tiles and columns <= 64)
@@ -73,6 +92,35 @@ solvers:
       - (tile_rows + tile_columns) * 80 <= workgroup_bytes
       - *filled
       - *splits
+      - *last_split
+  own_coopmat:
+    when: matrices_version > 0
+    trials: 48
+    parameters:
+      tile_rows: [16, 32, 64, 128, 256]
+      tile_columns: [16, 32, 64, 128, 256]
+      warp_rows: [16, 32, 64]
+      warp_columns: [16, 32, 64]
+      subgroup_size: [8, 16, 32, 64]
+      split_k: [1, 2, 4]
+      tile_k: [32, 64, 128, 256]
+      k_groups: [1, 2, 4, 8]
+      look_ahead: [1, 2, 3]
+      buffers: [1, 2]
+    constraints:
+      - *subgroup
+      - *nested
+      - k % tile_k == 0 and tile_k >= 16 * k_groups
+      - 4 <= (tile_rows // warp_rows) * (tile_columns // warp_columns) * k_groups <= min(8, max_subgroups, max_threads // subgroup_size)
+      # Between half a unit of weights and four for each thread of a card, and no more in registers than that.
+      - 512 <= tile_k * warp_rows * warp_columns // (tile_columns * k_groups) <= 4096 // look_ahead
+      # A wide tile has enough subgroups without sharing out k. A narrow one gives each all of its columns.
+      - k_groups == 1 or tile_rows * tile_columns <= 4096
+      - warp_columns >= min(tile_columns, 32)
+      - buffers * (tile_rows + tile_columns) * (2 * tile_k + 16) <= workgroup_bytes
+      - k_groups * (tile_columns // warp_columns) * 64 * (tile_rows + 4) <= workgroup_bytes
+      - min(columns, 256) // 4 <= tile_columns < max((4 if experts else 2) * columns, 32)
+      - split_k == 1 or (experts == 0 and k >= 1024 * split_k and rows * batch <= 2 * tile_rows * tile_columns * compute_units)
       - *last_split
   coopmat2:
     when: matrices_version == 2

@@ -8,6 +8,20 @@ solvers:
     first:
       - {tile_rows: 4, subgroups: 2, subgroup_size: 32, integer: 1}
       - {tile_rows: 2, subgroups: 4, subgroup_size: 32, integer: 0}
+  own_matvec:
+    first:
+      - {threads: 128, lanes: 32, thread_rows: 2, subgroup_size: 32, quantizes: 0}
+      - {threads: 256, lanes: 64, thread_rows: 4, subgroup_size: 32, quantizes: 1}
+      - {threads: 128, lanes: 64, thread_rows: 4, subgroup_size: 32, quantizes: 0}
+      - {threads: 128, lanes: 16, thread_rows: 2, subgroup_size: 32, quantizes: 1}
+  own_coopmat:
+    first:
+      - {tile_rows: 128, tile_columns: 128, warp_rows: 64, warp_columns: 64, subgroup_size: 32, split_k: 1, tile_k: 64, k_groups: 1, look_ahead: 1, buffers: 1}
+      - {tile_rows: 128, tile_columns: 128, warp_rows: 32, warp_columns: 64, subgroup_size: 32, split_k: 1, tile_k: 64, k_groups: 1, look_ahead: 1, buffers: 1}
+      - {tile_rows: 64, tile_columns: 64, warp_rows: 32, warp_columns: 64, subgroup_size: 32, split_k: 1, tile_k: 128, k_groups: 4, look_ahead: 1, buffers: 1}
+      - {tile_rows: 32, tile_columns: 32, warp_rows: 32, warp_columns: 32, subgroup_size: 32, split_k: 1, tile_k: 256, k_groups: 8, look_ahead: 2, buffers: 1}
+      - {tile_rows: 32, tile_columns: 16, warp_rows: 32, warp_columns: 16, subgroup_size: 32, split_k: 1, tile_k: 256, k_groups: 8, look_ahead: 2, buffers: 1}
+      - {tile_rows: 64, tile_columns: 16, warp_rows: 16, warp_columns: 16, subgroup_size: 32, split_k: 1, tile_k: 64, k_groups: 1, look_ahead: 2, buffers: 2}
   coopmat2:
     first:
       # Upstream's tiles, whose sums are float32 here.

@@ -10,10 +10,7 @@ template <typename Config> struct own_shader : planned<own_shader<Config>> {
         if (p.experts) {
             return {};
         }
-        tuner_pipeline own = pipeline_of(TUNER_SHADER_VECTOR, 0, { Config::threads, Config::tile_rows, uint32_t(p.batch_max) });
-        own.own            = Config::spirv;
-        own.own_words      = Config::words;
-        return own;
+        return with_shader<Config>(pipeline_of(TUNER_SHADER_VECTOR, 0, { Config::threads, Config::tile_rows, uint32_t(p.batch_max) }));
     }
 };
 

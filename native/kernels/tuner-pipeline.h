@@ -18,6 +18,12 @@ inline tuner_pipeline pipeline_of(tuner_shader shader, uint32_t subgroup_size, s
     return plan;
 }
 
+template <typename Config> tuner_pipeline with_shader(tuner_pipeline plan) {
+    plan.own       = Config::spirv;
+    plan.own_words = Config::words;
+    return plan;
+}
+
 // `Solver::plan` gives nothing for a problem that its shader would get wrong.
 template <typename Solver> struct planned {
     static int64_t workspace_bytes(const tuner_call * call) {

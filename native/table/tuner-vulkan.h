@@ -12,7 +12,7 @@ enum tuner_shader {
     TUNER_SHADER_COOPMAT2,        // mul_mm_cm2.comp
 };
 
-#define TUNER_CONSTANTS 11
+#define TUNER_CONSTANTS 13
 #define TUNER_AS_STOCK  UINT32_MAX
 
 // It has no padding, since pipelines are found by its bytes.
@@ -31,6 +31,8 @@ struct tuner_pipeline {
 struct tuner_vulkan {
     uint32_t matrix_rows;  // of the device's cooperative matrices, or 0
     uint32_t matrix_columns;
+    uint32_t matrix_depth;
+    uint32_t integer_dot;  // the device multiplies bytes, and this matmul's input may be quantized
     void *   context;
     // The workspace that it takes, or TUNER_DECLINE if the device lacks what it needs.
     int64_t (*prepare)(void * context, const struct tuner_pipeline * pipeline);

@@ -50,10 +50,10 @@ class Profiler:
         return [trial for trial, _ in traced]
 
     def count(self, finalists: Sequence[Trial]) -> None:
-        """Stores counters with those that have none yet, and the launches of any trials since the search."""
+        """Stores launches and counters with those that have none yet, and the launches of trials since the search."""
         self.trace_due()
         self.tracing.stop()
-        if self.tracing.counters == CountersFor.NONE or not self.tracing.worker:
+        if not self.tracing.worker:
             return
         wanted, builder = {(trial.problem, trial.solver, trial.config) for trial in finalists}, self.runner.builder
         # A later check may have overturned one, so they are read back.
@@ -68,7 +68,9 @@ class Profiler:
         known = [candidate for candidate in candidates if "launches" in candidate[0].profile]
         known += self._traced([candidate for candidate in candidates if candidate not in known])
         self.tracing.stop()
-        self.store.add(*self._counted(known))
+        self.store.add(*(trial for trial, _ in known))
+        if self.tracing.counters != CountersFor.NONE:
+            self.store.add(*self._counted(known))
 
     def stalls(self, leaders: Sequence[Trial]) -> list[tuple[Trial, Stall]]:
         """What the longest kernel of each waits for most, from its instructions. They need a kernel each."""

@@ -59,7 +59,8 @@ class TrialRunner:
             )
         profile = Profile(disturbed=disturbed) if disturbed else Profile()
         self.keep(trial := Trial(problem, kernel.solver.name, kernel.config, result, resources, profile))
-        if isinstance(built, Compiled) and result.outcome == Outcome.OK:
+        # The driver would compile each again for the tracer, which takes seven times as long as the trial.
+        if isinstance(built, Compiled) and result.outcome == Outcome.OK and not runner.builder.backend.driver_compiles:
             self.tracing.expect((trial, built.loadable), Trial(problem, STOCK, (), baseline.verdict))
         return trial
 

@@ -39,6 +39,8 @@ _CORES_FOR_MEASURING = 2
 # A worker never unloads a kernel, and a process can map only so many libraries.
 _KERNELS_PER_WORKER = 3000
 
+_Pair = tuple[SolverSearch, Kernel]
+
 
 @dataclass(frozen=True)
 class Findings:
@@ -190,11 +192,12 @@ class Searcher:
 
         def begin(pending: Sequence[SolverSearch]) -> Batch | None:
             steering.spare_the_saturated(searches)
-            kernels = _propose(steering, searches, pending) if limits.seconds_left != 0 else []
+            asked[:] = _propose(steering, searches, pending) if limits.seconds_left != 0 else []
+            kernels = list(dict.fromkeys(kernel for _, kernel in asked))
             spare = _CORES_FOR_MEASURING if pending else 0
             return stack.enter_context(builder.start(kernels, spare)) if kernels else None
 
-        batch, loaded, rounds = None, 0, 0
+        batch, loaded, rounds, asked = None, 0, 0, list[_Pair]()
         with ExitStack() as stack:
             while batch := batch or begin([]):
                 built = batch.results(limits.seconds_left)
@@ -203,7 +206,7 @@ class Searcher:
                 if (loaded := loaded + len(built)) > _KERNELS_PER_WORKER:
                     runner.worker.stop()
                     loaded = len(built)
-                pairs = _pairs(searches, list(built))
+                pairs = _as_asked(asked, built) if builder.backend.driver_compiles else _pairs(searches, list(built))
                 batch = begin([search for search, _ in pairs]) if builder.backend.compiles_while_timing else None
                 due = [(search.job.problem, built[kernel], search, kernel) for search, kernel in pairs]
                 for problem, compiled, search, kernel in self.trials.rehearsed(due, lambda one: one[:2]):
@@ -242,23 +245,29 @@ def _has_time_to_examine(limits: Limits) -> bool:
     return (left := limits.seconds_left) is None or left > _SECONDS_TO_EXAMINE
 
 
-def _propose(steering: Steering, searches: Sequence[SolverSearch], pending: Sequence[SolverSearch]) -> list[Kernel]:
+def _propose(steering: Steering, searches: Sequence[SolverSearch], pending: Sequence[SolverSearch]) -> list[_Pair]:
     """One round's kernels, shared out by what each problem may still gain. `pending` has one for each trial due."""
     hungry = [
         (search, left) for search in searches if (left := search.left - sum(due is search for due in pending)) > 0
     ]
     gains = [steering.expected_gain(search) for search, _ in hungry]
     size = _KERNELS_PER_CORE * process.usable_cores()
-    kernels = []
+    asked = []
     for (search, left), gain in zip(hungry, gains, strict=True):
         count = min(math.ceil(size * gain / (sum(gains) or 1)), math.ceil(search.quota / MIN_ROUNDS))
         # A round waits for its slowest unit, so a solver that is slow to compile is not spread over many.
         configs = search.study.ask(min(max(count, _SLOW_AT_ONCE if search.solver.own_unit else 2), left))
-        kernels += [search.solver.kernel(search.job.problem, config) for config in configs]
-    return list(dict.fromkeys(kernels))
+        asked += [(search, search.solver.kernel(search.job.problem, config)) for config in configs]
+    return asked
 
 
-def _pairs(searches: Sequence[SolverSearch], kernels: Sequence[Kernel]) -> list[tuple[SolverSearch, Kernel]]:
+def _as_asked(asked: Sequence[_Pair], built: Collection[Kernel]) -> list[_Pair]:
+    """For where each problem costs a compile of its own. A deadline then cuts off those that count least."""
+    ready = (pair for pair in asked if pair[1] in built)
+    return sorted(ready, key=lambda pair: -pair[0].job.weight * pair[0].job.share)
+
+
+def _pairs(searches: Sequence[SolverSearch], kernels: Sequence[Kernel]) -> list[_Pair]:
     """Compiling costs far more than measuring, so a kernel is tried on every unfinished problem that it can serve."""
     return [
         (search, kernel)

@@ -1,9 +1,11 @@
 """Where the shader compiler and Vulkan's headers are: in LunarG's SDK, or in a distribution's packages."""
 
+import json
 import os
 import shutil
 import sys
 import tempfile
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -28,14 +30,14 @@ class Sdk:
     def version(self) -> str:
         return " ".join(process.run([self.glslc, "--version"], timeout=60).output.split()[:2])
 
-    def as_c(self, shader: Path) -> str:
-        """The SPIR-V of a compute shader, as an initializer list."""
+    def as_c(self, name: str, shader: Path, macros: Iterable[str]) -> str:
+        """An array with a compute shader's SPIR-V. An old glslc may refuse one, and then only its kernels fail."""
         with tempfile.TemporaryDirectory(prefix="tuner-") as scratch:
             words = Path(scratch, "words")
-            result = process.run([self.glslc, "--target-env=vulkan1.2", "-O", "-mfmt=c", shader, "-o", words])
-            if not result.ok:
-                raise TunerError(f"{shader.name} does not compile:\n{result.complaint()}")
-            return words.read_text("utf-8").strip()
+            flags = "--target-env=vulkan1.2", "-O", "-mfmt=c", *(f"-D{macro}" for macro in macros)
+            if not (result := process.run([self.glslc, *flags, shader, "-o", words])).ok:
+                return f"#error {json.dumps(f'glslc refuses {shader.name}: {result.complaint(2)}')}\n"
+            return f"static const uint32_t {name}[] = {words.read_text('utf-8').strip()};\n"
 
 
 def find() -> Sdk:

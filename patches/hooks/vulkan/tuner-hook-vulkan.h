@@ -42,6 +42,8 @@ static bool ggml_tuner_vulkan_matmul(ggml_backend_vk_context * ctx, vk_context &
     tuner_vulkan           services = {
         device->coopmat_support ? device->coopmat_m : 0,
         device->coopmat_support ? device->coopmat_n : 0,
+        device->coopmat_support ? device->coopmat_k : 0,
+        device->integer_dot_signed && ggml_vk_src1_prec_allows_q8(output),
         &own,
         [](void * self, const tuner_pipeline * plan) { return static_cast<tuner::matmul_dispatch *>(self)->prepare(*plan); },
         [](void * self, const tuner_pipeline * plan) { static_cast<tuner::matmul_dispatch *>(self)->run(*plan); },

@@ -35,7 +35,7 @@ public:
 
 private:
     const variant & pipeline(const tuner_pipeline & plan) const {
-        const bool     aligned = !is_vector(plan) && p.k % plan.constants[3] == 0 && p.rows > 8 && p.batch_max > 8;
+        const bool     aligned = !is_vector(plan) && !plan.own && p.k % plan.constants[3] == 0 && p.rows > 8 && p.batch_max > 8;
         const occasion now     = { ctx->device.get(), output->src[0]->type, p.experts != 0, aligned, ggml_vk_src1_prec_allows_q8(output) };
         return variant_for(ctx, now, plan, output->src[1]);
     }

@@ -45,7 +45,7 @@ public:
         if (plan.own) {
             made_as.spirv = plan.own;
             made_as.bytes = plan.own_words * sizeof(uint32_t);
-            name          = "own_shader";
+            name          = is_vector(plan) ? "mul_mat_vec_own" : "matmul_own";
         }
         return within_limits(device, made_as, plan.subgroup_size, plan.shader == TUNER_SHADER_COOPMAT2);
     }
@@ -88,7 +88,11 @@ private:
         const bool integers = now.may_quantize && (device->integer_dot_product || (!now.experts && device->coopmat_int_support));
         input_type          = ggml_vk_mul_mat_b_type(ctx, now.weights, input, now.weights == GGML_TYPE_BF16 ? GGML_TYPE_BF16 : GGML_TYPE_F16,
                                                      GGML_PREC_F32, now.experts, integers, plan.narrow_input);
-        const auto * stock  = ggml_vk_get_mul_mat_mat_pipeline_map(ctx, now.weights, input_type, GGML_PREC_F32, now.experts);
+        if (plan.own) {
+            made_as.unchecked_bounds = true;
+            return std::exchange(input_type, GGML_TYPE_F16) != GGML_TYPE_Q8_1 && device->coopmat_support;
+        }
+        const auto * stock = ggml_vk_get_mul_mat_mat_pipeline_map(ctx, now.weights, input_type, GGML_PREC_F32, now.experts);
         if (!stock || !take_recipe(now.aligned && stock->front().aligned ? stock->front().aligned : stock->front().unaligned)) {
             return false;
         }
@@ -127,7 +131,7 @@ private:
 #    undef TUNER_INTEGER_SHADER
 #endif
         input_type        = GGML_TYPE_Q8_1;
-        made_as.constants = std::vector<uint32_t>(TUNER_CONSTANTS);
+        made_as.constants = std::vector<uint32_t>(11);
         made_as.constants.push_back(ggml_vk_mmq_use_sudot(device));
         return made_as.spirv && now.may_quantize && device->integer_dot_product && device->fp16;
     }

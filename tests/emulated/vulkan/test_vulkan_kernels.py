@@ -22,13 +22,15 @@ from tuner.targets.backends.registry import BACKENDS
 from tuner.targets.solvers import vulkan_attention
 from tuner.targets.solvers.attention import AttentionSolver
 from tuner.targets.solvers.matmul import PLAIN_TEMPLATE, MatmulSolver
-from tuner.targets.solvers.vulkan import COOPMAT, COOPMAT2, MATVEC, TILES, own_shader
+from tuner.targets.solvers.vulkan import COOPMAT, COOPMAT2, MATVEC, TILES
+from tuner.targets.solvers.vulkan_own import OWN_COOPMAT, OWN_MATVEC, own_shader
 
 SEED, DRAWS = os.environ.get("VULKAN_SEED", "0"), int(os.environ.get("VULKAN_DRAWS", "1"))
 VULKAN = BACKENDS["vulkan"]
 SCALAR, INTEGERS = {"GGML_VK_DISABLE_COOPMAT": 1, "GGML_VK_DISABLE_COOPMAT2": 1}, {"CARD_INTEGER_DOT": 1}
 COMMON = "q4_0", "q8_0", "q4_K", "q5_K", "q6_K", "iq4_xs", "mxfp4"
 RARER = "q4_1", "q5_0", "q5_1", "q2_K", "q3_K", "iq3_s"
+UNPACKED = 4 * COMMON[:5]
 WITHOUT_INTEGERS = "f16", "iq4_nl", "iq2_xs"
 
 
@@ -81,6 +83,9 @@ def drawn(session, solver, types, kinds, wanted):
         pytest.param(TILES, (*COMMON, *WITHOUT_INTEGERS, "bf16"), MANY, {}, SCALAR, id="tiles"),
         pytest.param(TILES, COMMON + RARER, MANY, {"integer": 1}, INTEGERS, id="tiles-integer"),
         pytest.param(COOPMAT, COMMON + WITHOUT_INTEGERS, MANY, {}, {}, id="coopmat"),
+        pytest.param(OWN_MATVEC, UNPACKED, FEW, {"quantizes": 0}, INTEGERS, id="own-matvec"),
+        pytest.param(OWN_MATVEC, UNPACKED, FEW[:3] + FEW[5:], {"quantizes": 1}, INTEGERS, id="own-matvec-quantizing"),
+        pytest.param(OWN_COOPMAT, 2 * UNPACKED, MANY, {}, {}, id="own-coopmat"),
     ],
 )
 def test_random_legal_configs_are_right_and_valid(solver, types, kinds, wanted, variables, tmp_path):

@@ -50,7 +50,8 @@ def unit(
     """A unit that exports its kernels or, with `entries`, adds those to the table as it loads."""
     defined = [(kernel, kernel.solver.render(kernel, tree, warp_size)) for kernel in kernels]
     headers = dict.fromkeys(kernel.solver.header.name for kernel, _ in defined)
-    return templates.render("unit.j2", headers=headers, kernels=defined, entries=entries, suffix=suffix)
+    shared = "".join(dict.fromkeys(kernel.solver.preamble(kernel) for kernel, _ in defined))
+    return templates.render("unit.j2", headers=headers, shared=shared, kernels=defined, entries=entries, suffix=suffix)
 
 
 class LibraryBackend(Backend):

@@ -1,4 +1,4 @@
-"""Any GPU, through llama.cpp's Vulkan backend. A kernel there is one of its shaders, specialized in another way."""
+"""Any GPU, through llama.cpp's Vulkan backend. A kernel there is a shader, its own or ours, with its constants."""
 
 import dataclasses
 import re
@@ -22,6 +22,7 @@ from tuner.targets.backends.gpu import Offloading
 from tuner.targets.backends.interface import Costs, Device, Instruments, Toolchain, TracerRecipe
 from tuner.targets.backends.timers import Timestamps
 from tuner.targets.solvers import vulkan as solvers
+from tuner.targets.solvers.vulkan_own import READ_KERNEL
 
 # As tuner-vulkan-device.h begins a target's architecture.
 _FAMILY = re.compile(r"(?:amd_)?(rdna[234]|nvidia|intel|software)_")
@@ -40,7 +41,7 @@ class Vulkan(Offloading):
     fuses = False
     stock_sums_in_half = True
     timer = Timestamps()
-    read_kernel = solvers.READ_KERNEL
+    read_kernel = READ_KERNEL
     self_test_header = None
     device_variables = ("GGML_VK_VISIBLE_DEVICES", "GGML_VK_DISABLE_", "GGML_VK_FORCE_")
     driver_compiles = True

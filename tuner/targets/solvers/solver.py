@@ -60,7 +60,7 @@ class Solver(ABC, Generic[P]):
     further_checks: bool = False
     """Whether its kernels must pass those of its op too."""
     generators: Sequence[Path] = ()
-    """The modules that write a part of its kernels' source."""
+    """The modules or shaders that make a part of its kernels' source."""
     runs: Sequence[str] = ()
     """Patterns for the files of llama.cpp that its kernels run without including them, such as shaders."""
     remedies: Mapping[str, Mapping[str, int]] = field(default_factory=dict)
@@ -87,6 +87,10 @@ class Solver(ABC, Generic[P]):
 
     def render(self, kernel: "Kernel", tree: Tree, warp_size: int) -> str:
         return templates.render(self.template, kernel=kernel, tree=tree, types=tree.mmvq_types, warp_size=warp_size)
+
+    def preamble(self, kernel: "Kernel") -> str:
+        """Source that `render` refers to. A unit has it once, for all the kernels that share it."""
+        return ""
 
     def resources(self, kernel: "Kernel", reported: Mapping[str, Resources]) -> Resources | None:
         """The kernel's, out of the compiler's report by mangled names."""

@@ -1,35 +1,40 @@
 """Upstream's Vulkan shaders, with specialization constants of our own."""
 
-import math
 from collections.abc import Mapping
-from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tuner.core.ops.matmul.problem import Matmul
 from tuner.llamacpp.source.tree import Tree
-from tuner.support import paths, templates
-from tuner.targets import vulkan_sdk
 from tuner.targets.solvers.matmul import PLAIN_TEMPLATE, MatmulSolver
-from tuner.targets.solvers.solver import KERNELS, Kernel, Preference, powers_of_two
+from tuner.targets.solvers.solver import KERNELS, Preference, powers_of_two
 
 FOLDER = "ggml/src/ggml-vulkan"
 # Up to here stock gives experts to the matrix-vector shader, and may fuse their bias and scale into it.
 _MOST_FUSED_TOKENS = 8
 # As in tuner-vulkan-pipelines.h.
 _INTEGER_TILES = "q4_0", "q4_1", "q5_0", "q5_1", "q8_0", *(f"q{n}_K" for n in range(2, 7)), "iq3_s", "iq4_xs", "mxfp4"
-_QUANTIZE = "quantize_q8_1.comp"
-_AROUND_TILES = _QUANTIZE, "mul_mat_split_k_reduce.comp", "count_experts.comp"
-_SUBGROUPS = powers_of_two(8, 64)
+QUANTIZE = "quantize_q8_1.comp"
+AROUND_TILES = QUANTIZE, "mul_mat_split_k_reduce.comp", "count_experts.comp"
+SUBGROUPS = powers_of_two(8, 64)
 _TILES = {"tile_rows": powers_of_two(16, 256), "tile_columns": powers_of_two(8, 256)}
-_WARPS = {"warp_rows": powers_of_two(8, 128), "warp_columns": powers_of_two(8, 128), "subgroup_size": _SUBGROUPS}
+_WARPS = {"warp_rows": powers_of_two(8, 128), "warp_columns": powers_of_two(8, 128), "subgroup_size": SUBGROUPS}
 _SPLITS = {"split_k": range(1, 17)}
+WARP_TILES = _TILES | _WARPS | _SPLITS
 
 
 def with_dispatch(*shaders: str) -> tuple[str, ...]:
     return tuple(f"{FOLDER}/{name}" for name in ("ggml-vulkan.cpp", *(f"vulkan-shaders/{one}" for one in shaders)))
+
+
+def threads_of(values: Mapping[str, int]) -> int:
+    down, across = (values[f"tile_{way}"] // values[f"warp_{way}"] for way in ("rows", "columns"))
+    return values["subgroup_size"] * down * across
+
+
+def nesting(values: Mapping[str, int]) -> dict[str, bool]:
+    return {"a subgroup's tile is larger than the workgroup's": threads_of(values) > 0}
 
 
 class Matvec(MatmulSolver):
@@ -50,12 +55,9 @@ class Tiled(MatmulSolver):
 
     def rules(self, values: Mapping[str, int]) -> dict[str, bool]:
         """The header's static asserts, each by what it means to fail it."""
-        tile, warp = (np.array([values[f"{level}_rows"], values[f"{level}_columns"]]) for level in ("tile", "warp"))
-        threads = values["subgroup_size"] * math.prod(tile // warp)
-        return {
-            "a subgroup's tile is larger than the workgroup's": bool((warp <= tile).all()),
-            f"{threads} threads cannot load its tiles": bool(values.get("integer") or 16 <= threads <= 4 * tile.min()),
-        }
+        threads, least = threads_of(values), min(values["tile_rows"], values["tile_columns"])
+        loads = bool(values.get("integer") or 16 <= threads <= 4 * least)
+        return nesting(values) | {f"{threads} threads cannot load its tiles": loads}
 
     def filling(self, problem: Matmul, warp_size: int, compute_units: int) -> Preference:
         def units_filled(configs: Mapping[str, NDArray[np.int64]]) -> NDArray[np.float64]:
@@ -89,31 +91,6 @@ class WorkgroupTiled(Tiled):
         }
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
-class OwnShader(MatmulSolver):
-    """GLSL with the bindings and push constants of upstream's matrix-vector shader."""
-
-    shader: Path
-
-    def applies(self, problem: Matmul) -> bool:
-        return not (problem.gated or problem.experts)
-
-    def render(self, kernel: Kernel, tree: Tree, warp_size: int) -> str:
-        return templates.render(self.template, kernel=kernel, spirv=vulkan_sdk.find().as_c(self.shader))
-
-    @property
-    def content(self) -> str:
-        return paths.digest(self.template, self.shader, *self.files())
-
-
-def own_shader(name: str, shader: Path) -> OwnShader:
-    domain = {"threads": powers_of_two(8, 1024), "tile_rows": range(1, 65)}
-    template = templates.FOLDER / "own-shader.j2"
-    return OwnShader(name, KERNELS / "tuner-own-shader.h", template, domain, ("vulkan",), shader=shader)
-
-
-READ_KERNEL = Kernel(own_shader("read", KERNELS / "tuner-read.comp"), "", (), (("threads", 128), ("tile_rows", 8)))
-
 MATVEC = Matvec(
     name="matvec",
     header=KERNELS / "tuner-matvec.h",
@@ -121,11 +98,11 @@ MATVEC = Matvec(
     domain={
         "tile_rows": range(1, 17),
         "subgroups": powers_of_two(1, 16),
-        "subgroup_size": _SUBGROUPS,
+        "subgroup_size": SUBGROUPS,
         "integer": (0, 1),
     },
     backends=("vulkan",),
-    runs=with_dispatch("mul_mat_vec*.comp", _QUANTIZE),
+    runs=with_dispatch("mul_mat_vec*.comp", QUANTIZE),
 )
 TILES = ScalarTiled(
     name="tiles",
@@ -139,15 +116,15 @@ TILES = ScalarTiled(
         "integer": (0, 1),
     },
     backends=("vulkan",),
-    runs=with_dispatch("mul_mm.comp", "mul_mmq.comp", *_AROUND_TILES),
+    runs=with_dispatch("mul_mm.comp", "mul_mmq.comp", *AROUND_TILES),
 )
 COOPMAT = Tiled(
     name="coopmat",
     header=KERNELS / "tuner-matmul-tiles.h",
     template=PLAIN_TEMPLATE,
-    domain={**_TILES, **_WARPS, **_SPLITS, "narrow_input": (0, 1)},
+    domain={**WARP_TILES, "narrow_input": (0, 1)},
     backends=("vulkan",),
-    runs=with_dispatch("mul_mm.comp", "mul_mmq_cm1.comp", *_AROUND_TILES),
+    runs=with_dispatch("mul_mm.comp", "mul_mmq_cm1.comp", *AROUND_TILES),
 )
 COOPMAT2 = WorkgroupTiled(
     name="coopmat2",
@@ -162,5 +139,5 @@ COOPMAT2 = WorkgroupTiled(
         **_SPLITS,
     },
     backends=("vulkan",),
-    runs=with_dispatch("mul_mm_cm2.comp", *_AROUND_TILES),
+    runs=with_dispatch("mul_mm_cm2.comp", *AROUND_TILES),
 )
