@@ -9,8 +9,6 @@
 #extension GL_KHR_memory_scope_semantics : require
 #extension GL_KHR_shader_subgroup_basic : require
 
-#include "tuner-weights.glsl"
-
 layout(local_size_x_id = 0) in;
 layout(constant_id = 0) const uint THREADS        = 32;
 layout(constant_id = 1) const uint ROWS           = 16;
@@ -24,6 +22,8 @@ layout(constant_id = 8) const uint MATRIX_COLUMNS = 16;
 layout(constant_id = 9) const uint MATRIX_DEPTH   = 16;
 layout(constant_id = 10) const uint LOOK_AHEAD    = 1;
 layout(constant_id = 11) const uint BUFFERS       = 1;
+
+#include "tuner-weights.glsl"
 
 layout(binding = 1) restrict readonly buffer Inputs { uvec4 inputs[]; };
 layout(binding = 2) restrict writeonly buffer Output { float results[]; };
@@ -145,6 +145,7 @@ void main() {
         vectors[load] = input_of(first_column + min((thread + load * THREADS) / PIECES, columns - 1)) / 8;
     }
     fetch_inputs(first_step)
+    prepare_decoding();
 
     Sums sums[DOWN * ACROSS];
     [[unroll]] for (uint at = 0; at < DOWN * ACROSS; ++at) {

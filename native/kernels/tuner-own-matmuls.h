@@ -5,7 +5,7 @@
 
 namespace tuner {
 
-// The weights are read in whole words, so blocks of an odd number of half words must come in pairs.
+// The weights are read in whole words, and the last must not reach past their buffer.
 template <typename Config> bool ends_on_a_word(const tuner_problem & p) {
     return p.rows * std::max(p.experts, 1) * (p.k / Config::block_size) * Config::block_bytes % 4 == 0;
 }

@@ -5,14 +5,14 @@
 #extension GL_EXT_integer_dot_product : require
 #extension GL_KHR_shader_subgroup_shuffle : require
 
-#include "tuner-weights.glsl"
-
 layout(local_size_x_id = 0) in;
 layout(constant_id = 0) const uint THREADS = 32;
 layout(constant_id = 1) const uint ROWS    = 1;
 layout(constant_id = 2) const uint COLUMNS = 1;
 layout(constant_id = 3) const uint LANES   = 32;  // that share a row
 layout(constant_id = 4) const uint K       = 256;
+
+#include "tuner-weights.glsl"
 
 const uint THREAD_ROWS = ROWS * LANES / THREADS, UNITS = K / 32, HALVES = K / 16, OUTPUTS = ROWS * COLUMNS;
 
@@ -143,6 +143,7 @@ void main() {
     [[unroll]] for (uint at = 0; at < COLUMNS * THREAD_ROWS; ++at) {
         sums[at] = 0;
     }
+    prepare_decoding();
 #ifdef QUANTIZES
     quantize(first_input, thread);
 #endif

@@ -1,5 +1,6 @@
 // Quantized weights, a unit of 32 at a time. A unit has two halves of 16 neighbours, which are what one load yields.
-// `fetch` only issues the loads, so that a shader can do other work before it calls `decoded`.
+// `fetch` only issues the loads, so that a shader can do other work before it calls `decoded`. Ahead of the first
+// such call, all THREADS call `prepare_decoding`.
 
 layout(binding = 0) restrict readonly buffer WeightVectors { uvec4 weight_vectors[]; };
 layout(binding = 0) restrict readonly buffer WeightWords { uint weight_words[]; };
@@ -12,6 +13,54 @@ struct Unit {
 };
 
 const uint NIBBLES = 0x0F0F0F0Fu;
+
+// Most types' blocks start at any even byte. Sixteen bytes from there take five words, unless they are `whole` ones.
+uvec4 four_words(uint at) {
+    return uvec4(weight_words[at], weight_words[at + 1], weight_words[at + 2], weight_words[at + 3]);
+}
+
+uvec4 joined(uint before, uvec4 words, bool whole) {
+    return whole ? words : (uvec4(before, words.xyz) >> 16) | (words << 16);
+}
+
+float half_in(uint word, bool upper) {
+    return unpackHalf2x16(upper ? word >> 16 : word).x;
+}
+
+#if defined(IQ4_NL) || defined(IQ4_XS) || defined(MXFP4)
+
+#    define SIGNED_BYTES
+const uint CENTRE = 0;
+#    ifdef MXFP4
+const int LEVELS[] = { 0, 1, 2, 3, 4, 6, 8, 12, 0, -1, -2, -3, -4, -6, -8, -12 };
+#    else
+const int LEVELS[] = { -127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 113 };
+#    endif
+
+// For each byte, its two nibbles' levels in the first and third byte.
+shared uint level_pairs[256];
+
+void prepare_decoding() {
+    for (uint at = gl_LocalInvocationID.x; at < 256; at += THREADS) {
+        level_pairs[at] = (LEVELS[at % 16] & 0xFF) | (LEVELS[at / 16] & 0xFF) << 16;
+    }
+    barrier();
+}
+
+Unit from_levels(uvec4 nibbles, float scale) {
+    uvec4 front, back;
+    [[unroll]] for (uint at = 0; at < 4; ++at) {
+        front[at] = level_pairs[nibbles[at] & 0xFFu] | level_pairs[(nibbles[at] >> 8) & 0xFFu] << 8;
+        back[at]  = level_pairs[(nibbles[at] >> 16) & 0xFFu] | level_pairs[nibbles[at] >> 24] << 8;
+    }
+    return Unit(uvec4[2]((front & 0xFFFFu) | (back << 16), (front >> 16) | (back & 0xFFFF0000u)), vec2(scale), vec2(0));
+}
+
+#else
+
+void prepare_decoding() {}
+
+#endif
 
 #if defined(Q4_K) || defined(Q5_K)
 
@@ -63,22 +112,7 @@ Unit decoded(Raw raw, uint unit) {
     return own;
 }
 
-#else
-
-// These types' blocks start at any even byte. Sixteen bytes from there take five words, unless they are `whole` ones.
-uvec4 four_words(uint at) {
-    return uvec4(weight_words[at], weight_words[at + 1], weight_words[at + 2], weight_words[at + 3]);
-}
-
-uvec4 joined(uint before, uvec4 words, bool whole) {
-    return whole ? words : (uvec4(before, words.xyz) >> 16) | (words << 16);
-}
-
-float half_in(uint word, bool upper) {
-    return unpackHalf2x16(upper ? word >> 16 : word).x;
-}
-
-#    ifdef Q6_K
+#elif defined(Q6_K)
 
 const uint BLOCK_UNITS = 8, CENTRE = 32;
 
@@ -111,26 +145,100 @@ Unit decoded(Raw raw, uint unit) {
                 -float(CENTRE) * scale);
 }
 
-#    else
+#else
 
-#        define HALVES_SHARE_A_SCALE
+#    define HALVES_SHARE_A_SCALE
+
+uint place_of(uint unit, uint side) {
+    return 2 * unit + side;
+}
+
+#endif
+
+#if defined(IQ4_XS)
+
+const uint BLOCK_UNITS = 8;
+
+struct Raw {
+    uvec4 nibbles;
+    uvec2 head;
+};
+
+Raw fetch(uint first_block, uint unit) {
+    const uint at = (first_block + unit / 8) * 34;
+    return Raw(four_words(at + 2 + 4 * (unit % 8)), uvec2(weight_words[at], weight_words[at + 1]));
+}
+
+Unit decoded(Raw raw, uint unit) {
+    const uint factor = (raw.head.y >> 4 * (unit % 8)) % 16 + (raw.head.x >> (16 + 2 * (unit % 8))) % 4 * 16;
+    return from_levels(raw.nibbles, half_in(raw.head.x, false) * (float(factor) - 32));
+}
+
+#elif defined(MXFP4)
+
 const uint BLOCK_UNITS = 1;
-#        ifdef Q8_0
-#            define SIGNED_BYTES
+
+// A block starts at any byte.
+struct Raw {
+    uvec4 words;
+    uint  head, shift;
+};
+
+Raw fetch(uint first_block, uint unit) {
+    const uint block = (first_block + unit) * 17;
+    return Raw(four_words(block / 4 + 1), weight_words[block / 4], 8 * (block % 4));
+}
+
+Unit decoded(Raw raw, uint unit) {
+    const uvec4 before = uvec4(raw.head, raw.words.xyz) >> raw.shift;
+    // The levels are twice the values.
+    return from_levels((before >> 8) | (raw.words << (24 - raw.shift)), 0.5 * uintBitsToFloat((before.x & 0xFFu) << 23));
+}
+
+#elif defined(Q5_0)
+
+const uint BLOCK_UNITS = 1, CENTRE = 16;
+
+struct Raw {
+    uvec4 words;
+    uvec2 head;
+    bool  odd;
+};
+
+Raw fetch(uint first_block, uint unit) {
+    const uint block = (first_block + unit) * 11, at = block / 2;
+    return Raw(four_words(at + 2), uvec2(weight_words[at], weight_words[at + 1]), block % 2 == 1);
+}
+
+// Each of the 16 lowest bits as the fifth bit of a byte.
+uvec4 spread(uint bits) {
+    return ((uvec4(bits) >> uvec4(0, 4, 8, 12)) & 15u) * 0x02040810u & 0x10101010u;
+}
+
+Unit decoded(Raw raw, uint unit) {
+    const uvec4 low   = joined(raw.head.y, raw.words, raw.odd);
+    const uint  high  = raw.odd ? raw.head.y : (raw.head.x >> 16) | (raw.head.y << 16);
+    const vec2  scale = vec2(half_in(raw.head.x, raw.odd));
+    return Unit(uvec4[2]((low & NIBBLES) | spread(high), ((low >> 4) & NIBBLES) | spread(high >> 16)), scale, -float(CENTRE) * scale);
+}
+
+#elif defined(Q8_0) || defined(Q4_0) || defined(IQ4_NL)
+
+const uint BLOCK_UNITS = 1;
+#    if defined(Q8_0)
+#        define SIGNED_BYTES
 const uint BLOCK_VECTORS = 2, CENTRE = 0;
-#        else
+#    elif defined(Q4_0)
 const uint BLOCK_VECTORS = 1, CENTRE = 8;
-#        endif
+#    else
+const uint BLOCK_VECTORS = 1;
+#    endif
 
 struct Raw {
     uvec4 words[BLOCK_VECTORS];
     uint  head;
     bool  odd;
 };
-
-uint place_of(uint unit, uint side) {
-    return 2 * unit + side;
-}
 
 Raw fetch(uint first_block, uint unit) {
     const uint block = (first_block + unit) * (1 + 8 * BLOCK_VECTORS);
@@ -146,12 +254,13 @@ Raw fetch(uint first_block, uint unit) {
 Unit decoded(Raw raw, uint unit) {
     const uvec4 first = joined(raw.head, raw.words[0], raw.odd);
     const vec2  scale = vec2(half_in(raw.head, raw.odd));
-#        ifdef Q8_0
+#    if defined(Q8_0)
     return Unit(uvec4[2](first, joined(raw.words[0].w, raw.words[1], raw.odd)), scale, vec2(0));
-#        else
+#    elif defined(IQ4_NL)
+    return from_levels(first, scale.x);
+#    else
     return Unit(uvec4[2](first & NIBBLES, (first >> 4) & NIBBLES), scale, -float(CENTRE) * scale);
-#        endif
+#    endif
 }
 
-#    endif
 #endif

@@ -67,12 +67,14 @@ private:
         if (integer && !(device->integer_dot_signed && now.may_quantize)) {
             return false;
         }
-        input_type       = integer ? GGML_TYPE_Q8_1 : GGML_TYPE_F32;
-        const auto stock = [&](int size) {
+        input_type = integer ? GGML_TYPE_Q8_1 : GGML_TYPE_F32;
+        // Our own shaders take only the layout from a recipe, and every type has one for floats.
+        const bool theirs = integer && !plan.own;
+        const auto stock  = [&](int size) {
             if (now.experts) {
-                return (integer ? device->pipeline_dequant_mul_mat_vec_id_q8_1_f32 : device->pipeline_dequant_mul_mat_vec_id_f32)[size][now.weights];
+                return (theirs ? device->pipeline_dequant_mul_mat_vec_id_q8_1_f32 : device->pipeline_dequant_mul_mat_vec_id_f32)[size][now.weights];
             }
-            return (integer ? device->pipeline_dequant_mul_mat_vec_q8_1_f32 : device->pipeline_dequant_mul_mat_vec_f32_f32)[size][now.weights][0];
+            return (theirs ? device->pipeline_dequant_mul_mat_vec_q8_1_f32 : device->pipeline_dequant_mul_mat_vec_f32_f32)[size][now.weights][0];
         };
         // Many types give 16 threads to a block of weights, and with fewer their loop would never end.
         const uint32_t threads = plan.constants[0];

@@ -30,7 +30,8 @@ VULKAN = BACKENDS["vulkan"]
 SCALAR, INTEGERS = {"GGML_VK_DISABLE_COOPMAT": 1, "GGML_VK_DISABLE_COOPMAT2": 1}, {"CARD_INTEGER_DOT": 1}
 COMMON = "q4_0", "q8_0", "q4_K", "q5_K", "q6_K", "iq4_xs", "mxfp4"
 RARER = "q4_1", "q5_0", "q5_1", "q2_K", "q3_K", "iq3_s"
-UNPACKED = 4 * COMMON[:5]
+OWN = OWN_MATVEC, OWN_COOPMAT
+UNPACKED = 2 * (*COMMON, "q5_0", "iq4_nl")
 WITHOUT_INTEGERS = "f16", "iq4_nl", "iq2_xs"
 
 
@@ -68,6 +69,8 @@ def drawn(session, solver, types, kinds, wanted):
         step = max(tree.block(name).values, 32)
         k = step * rng.randint(512 // step, 2304 // step)
         problem = dataclasses.replace(kind, type=name, rows=rng.choice([7, 67, 131, 256, 259]), k=k)
+        if not solver.serves(problem, tree):
+            problem = dataclasses.replace(problem, rows=problem.rows // 4 * 4)
         # A card with more compute units may split k on all of these.
         grid = session.space.legal(solver, problem, tree, session.device.arch, 64)
         columns = grid.columns(grid.codes)
@@ -113,6 +116,38 @@ def test_random_legal_configs_of_attention_are_right_and_valid(variables, tmp_pa
         pairs = [(p, solver.kernel(p, g.config(rng.choice(g.codes)))) for p, g in zip(problems, grids, strict=True)]
         require_right(session, pairs)
     assert log.read_text() == ""
+
+
+@pytest.mark.parametrize("name", ["q8_0", "q6_K", "mxfp4"])
+def test_our_shaders_decline_weights_that_end_within_a_word(name):
+    problem = Matmul(name, 7, 768 if name == "q6_K" else 96)
+    values = {"threads": 64, "lanes": 4, "thread_rows": 1, "subgroup_size": 8, "quantizes": 1}
+    kernel, whole = OWN_MATVEC.kernel(problem, OWN_MATVEC.config(values)), dataclasses.replace(problem, rows=12)
+    with lavapipe.session(**INTEGERS) as session:
+        assert [OWN_MATVEC.serves(one, session.builder.tree) for one in (problem, whole)] == [False, True]
+        assert [verdict(session, one, kernel).outcome for one in (problem, whole)] == [Outcome.PRUNED, Outcome.OK]
+
+
+def test_our_shaders_are_declined_without_their_instructions():
+    problem = Matmul("q4_K", 64, 512).at(16)
+    with lavapipe.session() as session:
+        grids = {s: session.space.legal(s, problem, session.builder.tree, session.device.arch, 64) for s in OWN}
+    kernels = [solver.kernel(problem, *grid.sample(1)) for solver, grid in grids.items()]
+    served = []
+    for variables in ({}, SCALAR, SCALAR | INTEGERS):
+        with lavapipe.session(**variables) as session:
+            served.append([verdict(session, problem, kernel).outcome for kernel in kernels])
+    assert served == [[Outcome.PRUNED, Outcome.OK], 2 * [Outcome.PRUNED], [Outcome.OK, Outcome.PRUNED]]
+
+
+def test_a_shader_that_glslc_refuses_costs_only_its_own_kernels(tmp_path, monkeypatch):
+    (shader := tmp_path / "newer.comp").write_text("#version 450\n#extension GL_EXT_to_come : require\n")
+    monkeypatch.setattr(VULKAN, "solvers", (*VULKAN.solvers, solver := own_shader("newer", shader)))
+    problem = Matmul("q8_0", 8, 256)
+    refused = solver.kernel(problem, (("threads", 8), ("tile_rows", 1)))
+    with lavapipe.session() as session:
+        built = session.builder.build([refused, VULKAN.read_kernel])
+    assert "GL_EXT_to_come" in built[refused].complaint and built[VULKAN.read_kernel].loadable
 
 
 def test_a_rehearsal_compiles_each_pipeline_once_and_leaves_it_right(tmp_path):

@@ -19,7 +19,8 @@ from tuner.targets.solvers.solver import KERNELS, Kernel, Preference, powers_of_
 
 _TEMPLATE = templates.FOLDER / "own-shader.j2"
 _WEIGHTS = KERNELS / "tuner-weights.glsl"
-_TYPES = "q4_0", "q8_0", "q4_K", "q5_K", "q6_K"
+_WORD_BYTES = 4
+_TYPES = "q4_0", "q5_0", "q8_0", "q4_K", "q5_K", "q6_K", "iq4_nl", "iq4_xs", "mxfp4"
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -57,10 +58,12 @@ def _compiled(sdk: vulkan_sdk.Sdk, name: str, shader: Path, macros: tuple[str, .
 
 
 class Unpacking(OwnShader):
-    """It is compiled for each type that tuner-weights.glsl has."""
+    """It is compiled for each type that tuner-weights.glsl has, and reads whole words."""
 
     def supported(self, problem: Matmul, tree: Tree) -> bool:
-        return problem.type in _TYPES and super().supported(problem, tree)
+        if problem.type not in _TYPES or not super().supported(problem, tree):
+            return False
+        return problem.values // problem.k * tree.block(problem.type).bytes_of(problem.k) % _WORD_BYTES == 0
 
     def compiled_in(self, problem: Matmul) -> tuple[str, Mapping[str, int]]:
         return problem.type, {"routed": problem.experts > 0}
