@@ -94,7 +94,7 @@ solvers:
       - *splits
       - *last_split
   own_coopmat:
-    when: matrices_version > 0
+    when: matrices_version > 0 and (batch > 4 or not integer_dot)
     trials: 48
     parameters:
       tile_rows: [16, 32, 64, 128, 256]
@@ -105,18 +105,19 @@ solvers:
       split_k: [1, 2, 4]
       tile_k: [32, 64, 128, 256]
       k_groups: [1, 2, 4, 8]
-      look_ahead: [1, 2, 3]
+      look_ahead: [1, 2]
       buffers: [1, 2]
     constraints:
       - *subgroup
       - *nested
       - k % tile_k == 0 and tile_k >= 16 * k_groups
       - 4 <= (tile_rows // warp_rows) * (tile_columns // warp_columns) * k_groups <= min(8, max_subgroups, max_threads // subgroup_size)
-      # Between half a unit of weights and four for each thread of a card, and no more in registers than that.
+      # The weights that a subgroup unpacks in a step, and holds in registers for the next ones.
       - 512 <= tile_k * warp_rows * warp_columns // (tile_columns * k_groups) <= 4096 // look_ahead
       # A wide tile has enough subgroups without sharing out k. A narrow one gives each all of its columns.
       - k_groups == 1 or tile_rows * tile_columns <= 4096
-      - warp_columns >= min(tile_columns, 32)
+      - warp_columns >= min(tile_columns, 32) and (warp_rows >= 32 or tile_columns <= 32)
+      - warp_rows * warp_columns // subgroup_size <= 128
       - buffers * (tile_rows + tile_columns) * (2 * tile_k + 16) <= workgroup_bytes
       - k_groups * (tile_columns // warp_columns) * 64 * (tile_rows + 4) <= workgroup_bytes
       - min(columns, 256) // 4 <= tile_columns < max((4 if experts else 2) * columns, 32)

@@ -8,6 +8,14 @@ solvers:
     first:
       - {tile_rows: 4, subgroups: 1, subgroup_size: 16, integer: 1}
       - {tile_rows: 4, subgroups: 4, subgroup_size: 16, integer: 0}
+  own_matvec:
+    first:
+      - {threads: 128, lanes: 32, thread_rows: 2, subgroup_size: 16, quantizes: 0}
+      - {threads: 128, lanes: 16, thread_rows: 2, subgroup_size: 16, quantizes: 1}
+  own_coopmat:
+    first:
+      - {tile_rows: 64, tile_columns: 128, warp_rows: 32, warp_columns: 32, subgroup_size: 16, split_k: 1, tile_k: 64, k_groups: 1, look_ahead: 1, buffers: 1}
+      - {tile_rows: 64, tile_columns: 16, warp_rows: 32, warp_columns: 16, subgroup_size: 16, split_k: 1, tile_k: 64, k_groups: 2, look_ahead: 1, buffers: 1}
   coopmat:
     first:
       - {tile_rows: 128, tile_columns: 128, warp_rows: 32, warp_columns: 32, subgroup_size: 16, split_k: 1, narrow_input: 1}

@@ -5,23 +5,41 @@ architectures:
   vulkan_nvidia: {warp_size: 32, cache_mb: 128}
 solvers:
   matvec:
+    trials: 12
+    # With 16 rows it takes two to nine times as long as stock.
+    parameters: {tile_rows: [1, 2, 3, 4, 6, 8]}
     first:
-      - {tile_rows: 4, subgroups: 2, subgroup_size: 32, integer: 1}
-      - {tile_rows: 2, subgroups: 4, subgroup_size: 32, integer: 0}
+      - {tile_rows: 2, subgroups: 4, subgroup_size: 32, integer: 1}
+      - {tile_rows: 1, subgroups: 4, subgroup_size: 32, integer: 0}
   own_matvec:
     first:
-      - {threads: 128, lanes: 32, thread_rows: 2, subgroup_size: 32, quantizes: 0}
-      - {threads: 256, lanes: 64, thread_rows: 4, subgroup_size: 32, quantizes: 1}
       - {threads: 128, lanes: 64, thread_rows: 4, subgroup_size: 32, quantizes: 0}
       - {threads: 128, lanes: 16, thread_rows: 2, subgroup_size: 32, quantizes: 1}
+      - {threads: 256, lanes: 64, thread_rows: 4, subgroup_size: 32, quantizes: 1}
+      - {threads: 128, lanes: 32, thread_rows: 2, subgroup_size: 32, quantizes: 0}
+      - {threads: 256, lanes: 64, thread_rows: 2, subgroup_size: 32, quantizes: 1}
+      - {threads: 128, lanes: 8, thread_rows: 8, subgroup_size: 32, quantizes: 1}
+  coopmat:
+    trials: 24
+    first:
+      - {tile_rows: 128, tile_columns: 128, warp_rows: 64, warp_columns: 64, subgroup_size: 32, split_k: 1, narrow_input: 1}
+      - {tile_rows: 32, tile_columns: 16, warp_rows: 16, warp_columns: 16, subgroup_size: 32, split_k: 1, narrow_input: 1}
   own_coopmat:
     first:
+      # Prompts, the last two for few rows.
       - {tile_rows: 128, tile_columns: 128, warp_rows: 64, warp_columns: 64, subgroup_size: 32, split_k: 1, tile_k: 64, k_groups: 1, look_ahead: 1, buffers: 1}
-      - {tile_rows: 128, tile_columns: 128, warp_rows: 32, warp_columns: 64, subgroup_size: 32, split_k: 1, tile_k: 64, k_groups: 1, look_ahead: 1, buffers: 1}
-      - {tile_rows: 64, tile_columns: 64, warp_rows: 32, warp_columns: 64, subgroup_size: 32, split_k: 1, tile_k: 128, k_groups: 4, look_ahead: 1, buffers: 1}
-      - {tile_rows: 32, tile_columns: 32, warp_rows: 32, warp_columns: 32, subgroup_size: 32, split_k: 1, tile_k: 256, k_groups: 8, look_ahead: 2, buffers: 1}
-      - {tile_rows: 32, tile_columns: 16, warp_rows: 32, warp_columns: 16, subgroup_size: 32, split_k: 1, tile_k: 256, k_groups: 8, look_ahead: 2, buffers: 1}
-      - {tile_rows: 64, tile_columns: 16, warp_rows: 16, warp_columns: 16, subgroup_size: 32, split_k: 1, tile_k: 64, k_groups: 1, look_ahead: 2, buffers: 2}
+      - {tile_rows: 128, tile_columns: 128, warp_rows: 64, warp_columns: 64, subgroup_size: 32, split_k: 2, tile_k: 64, k_groups: 1, look_ahead: 1, buffers: 1}
+      - {tile_rows: 64, tile_columns: 128, warp_rows: 32, warp_columns: 32, subgroup_size: 32, split_k: 4, tile_k: 64, k_groups: 1, look_ahead: 1, buffers: 1}
+      - {tile_rows: 64, tile_columns: 64, warp_rows: 32, warp_columns: 32, subgroup_size: 32, split_k: 4, tile_k: 128, k_groups: 2, look_ahead: 1, buffers: 1}
+      # A few tokens.
+      - {tile_rows: 64, tile_columns: 32, warp_rows: 64, warp_columns: 32, subgroup_size: 32, split_k: 4, tile_k: 64, k_groups: 4, look_ahead: 1, buffers: 2}
+      - {tile_rows: 64, tile_columns: 16, warp_rows: 64, warp_columns: 16, subgroup_size: 32, split_k: 2, tile_k: 128, k_groups: 4, look_ahead: 1, buffers: 1}
+      - {tile_rows: 32, tile_columns: 16, warp_rows: 32, warp_columns: 16, subgroup_size: 32, split_k: 4, tile_k: 256, k_groups: 4, look_ahead: 2, buffers: 1}
+      - {tile_rows: 64, tile_columns: 16, warp_rows: 64, warp_columns: 16, subgroup_size: 32, split_k: 4, tile_k: 256, k_groups: 4, look_ahead: 1, buffers: 1}
+      # Experts and short rows.
+      - {tile_rows: 64, tile_columns: 32, warp_rows: 32, warp_columns: 32, subgroup_size: 32, split_k: 1, tile_k: 64, k_groups: 2, look_ahead: 1, buffers: 1}
+      - {tile_rows: 64, tile_columns: 16, warp_rows: 64, warp_columns: 16, subgroup_size: 32, split_k: 1, tile_k: 256, k_groups: 8, look_ahead: 1, buffers: 1}
+      - {tile_rows: 256, tile_columns: 16, warp_rows: 64, warp_columns: 16, subgroup_size: 32, split_k: 1, tile_k: 64, k_groups: 2, look_ahead: 1, buffers: 1}
   coopmat2:
     first:
       # Upstream's tiles, whose sums are float32 here.

@@ -9,6 +9,11 @@ solvers:
       - {tile_rows: 4, subgroups: 1, subgroup_size: 64, integer: 1}
       - {tile_rows: 2, subgroups: 1, subgroup_size: 32, integer: 1}
       - {tile_rows: 4, subgroups: 1, subgroup_size: 32, integer: 0}
+  own_matvec:
+    first:
+      - {threads: 128, lanes: 32, thread_rows: 2, subgroup_size: 32, quantizes: 0}
+      - {threads: 64, lanes: 64, thread_rows: 4, subgroup_size: 64, quantizes: 0}
+      - {threads: 256, lanes: 16, thread_rows: 2, subgroup_size: 32, quantizes: 1}
   tiles:
     first:
       # Upstream's medium tile, and narrower ones for few tokens.

@@ -5,7 +5,9 @@ import json
 import os
 import re
 import shutil
+import sqlite3
 import subprocess
+from contextlib import closing
 from pathlib import Path
 
 import faulty
@@ -14,7 +16,7 @@ import samples
 import trees
 from emulated.vulkan import lavapipe
 
-from tuner.build import base
+from tuner.build import base, tuned
 from tuner.build.own_code import OwnCode
 from tuner.commands.self_test import steps
 from tuner.core.ops.attention import problem as attention
@@ -22,11 +24,16 @@ from tuner.core.ops.matmul.problem import Matmul
 from tuner.llamacpp.model import standins
 from tuner.llamacpp.source import hooks
 from tuner.llamacpp.source.tree import Tree
+from tuner.measure.trials import TrialRunner
+from tuner.measure.workload import Job
+from tuner.search.limits import Limits
 from tuner.session import run, start
 from tuner.support import paths
 from tuner.support.errors import InputError
 from tuner.targets.backends.compiler import host_compiler
+from tuner.targets.backends.interface import TargetKernels
 from tuner.targets.backends.registry import BACKENDS
+from tuner.targets.solvers.vulkan_own import OWN_MATVEC
 
 VULKAN = BACKENDS["vulkan"]
 TARGET = "vulkan-software_lavapipe_cm1-1"
@@ -46,16 +53,17 @@ def first(folder, cli):
     return cli.json("run", "--backend", "vulkan", "--batch", BATCH, "--trials", 3, *where, "--", "-c", 512)
 
 
+def compiled(name, tree, folder, *libraries):
+    built, program = start.build(lavapipe.options()).base, folder / Path(name).stem
+    includes = f"-I{tree.root}/include", f"-I{tree.root}/ggml/include"
+    links = f"-L{built.bin}", *libraries, "-Wl,--allow-shlib-undefined"
+    subprocess.run([host_compiler().program, lavapipe.FOLDER / name, *includes, *links, "-o", program], check=True)
+    return program
+
+
 @pytest.fixture(scope="module")
 def program(folder, tree):
-    built = start.build(lavapipe.options()).base
-    includes = f"-I{tree.root}/include", f"-I{tree.root}/ggml/include"
-    libraries = f"-L{built.bin}", "-lllama", "-Wl,--allow-shlib-undefined"
-    subprocess.run(
-        [host_compiler().program, lavapipe.FOLDER / "steps.cpp", *includes, *libraries, "-o", folder / "steps"],
-        check=True,
-    )
-    return folder / "steps"
+    return compiled("steps.cpp", tree, folder, "-lllama")
 
 
 def on(binaries):
@@ -79,6 +87,22 @@ def test_the_toy_model_is_tuned_and_the_delivered_build_runs_the_records(first, 
     times = first["breakdown"][f"pp{BATCH}"]
     assert {"MMVQ", "attention", "norm", "RoPE"} <= set(times["stock"]) and "other" not in times["tuned"]
     assert first["bandwidth_bytes_per_second"] > 0
+
+
+def test_only_the_leaders_are_compiled_again_for_the_tracer(first, folder):
+    with closing(sqlite3.connect(folder / "tuning.db")) as database:
+        traced = database.execute("SELECT count(*) FROM trials WHERE profile LIKE '%launches%' GROUP BY problem")
+        assert max(count for [count] in traced) <= 2 < first["trials"]["ok"] / len(first["problems"])
+
+
+def test_a_round_begins_with_the_problem_that_counts_most_and_gives_each_only_its_own_proposals(monkeypatch):
+    order, run_trial = [], TrialRunner.run
+    monkeypatch.setattr(TrialRunner, "run", lambda *all_: order.append(all_[1].rows) or run_trial(*all_))
+    with lavapipe.session() as session:
+        shares = {Matmul("q8_0", 32, 256): 0.2, Matmul("q8_0", 64, 256): 0.7}
+        jobs = [Job(problem, 1, session.runner.open(problem), share) for problem, share in shares.items()]
+        session.searcher.search(jobs, Limits(trials=4))
+    assert order == 2 * [64, 64, 32, 32]
 
 
 def test_the_records_are_exported_verified_applied_and_seen_to_run(first, folder, program, tiny, tree, cli):
@@ -123,6 +147,23 @@ def test_layers_with_a_window_are_tuned_at_the_size_of_their_cache(monkeypatch, 
     with start.opened(dataclasses.replace(lavapipe.options(), **line, **places)) as (_, model):
         attending = [job.problem for job in model.workload.jobs if job.problem.op == "attention"]
     assert {problem.head_size: problem.depth_max for problem in attending} == {256: 256, 512: 2048}
+
+
+@pytest.mark.parametrize("quantizes", [0, 1])
+def test_our_matrix_vector_shader_does_the_work_of_the_nodes_that_are_fused_with_it(quantizes, tree, tmp_path):
+    config = OWN_MATVEC.config(
+        {"threads": 64, "lanes": 8, "thread_rows": 2, "subgroup_size": 8, "quantizes": quantizes}
+    )
+    problems = Matmul("q8_0", 36, 256, "mul_mat", 1, 3), Matmul("q8_0", 36, 256, "mul_mat_id", 1, 3, 5, 3)
+    with lavapipe.session() as session:
+        kernels = {problem: OWN_MATVEC.kernel(problem, config) for problem in problems}
+        tuned.build(session.base, session.builder, [TargetKernels(session.store.target, 8, kernels)], tmp_path)
+    program = compiled("fusions.cpp", tree, tmp_path, "-lggml", "-lggml-base")
+    env = os.environ | on(tmp_path / "bin") | {"CARD_INTEGER_DOT": "1", "GGML_TUNER_LOG": "1"}
+    done = subprocess.run([program], env=env, capture_output=True, text=True, check=True)
+    errors = {run: float(nmse) for run, nmse in map(str.split, done.stdout.splitlines())}
+    assert len(errors) == 14 and all(nmse < 1e-4 for nmse in errors.values()), errors
+    assert done.stderr.count(f"tuner: hit {TARGET}") == 4 and f"tuner: miss {TARGET}" not in done.stderr
 
 
 def test_layers_on_two_kinds_of_card_are_tuned_on_each_and_served_by_one_build(program, tiny, cli):
@@ -197,6 +238,12 @@ def test_a_tree_whose_vulkan_backend_has_moved_on_is_still_hooked_for_the_others
     assert DISPATCH not in hooks.hooked_files(moved, ["cuda"])
     with pytest.raises(InputError, match=r"cannot be hooked.*ggml_vk_guess_split_k"):
         hooks.hooked_files(moved, ["vulkan"])
+
+
+def test_our_matrix_vector_shader_is_left_out_where_upstream_fuses_more(tree, changed):
+    shader, last = "ggml/src/ggml-vulkan/vulkan-shaders/mul_mat_vec_iface.glsl", b"FLAGS_SCALE1 0x8"
+    newer = changed(shader, last, last + b"\n#define MAT_VEC_FUSION_FLAGS_GLU 0x10")
+    assert [OWN_MATVEC.serves(Matmul("q4_K", 64, 256), one) for one in (tree, newer)] == [True, False]
 
 
 def test_a_change_to_a_shader_stales_the_solvers_that_run_it(tree, changed):

@@ -20,6 +20,9 @@ from tuner.targets.solvers.solver import KERNELS, Kernel, Preference, powers_of_
 _TEMPLATE = templates.FOLDER / "own-shader.j2"
 _WEIGHTS = KERNELS / "tuner-weights.glsl"
 _WORD_BYTES = 4
+_FUSION_FILE = f"{vulkan.FOLDER}/vulkan-shaders/mul_mat_vec_iface.glsl"
+_FUSION = re.compile(r"#define MAT_VEC_FUSION_FLAGS_(\w+) +(\w+)")
+_FUSIONS = {"BIAS0": "0x1", "BIAS1": "0x2", "SCALE0": "0x4", "SCALE1": "0x8"}
 _TYPES = "q4_0", "q5_0", "q8_0", "q4_K", "q5_K", "q6_K", "iq4_nl", "iq4_xs", "mxfp4"
 
 
@@ -77,6 +80,11 @@ class OwnMatvec(Unpacking):
     def applies(self, problem: Matmul) -> bool:
         return vulkan.MATVEC.applies(problem)
 
+    def supported(self, problem: Matmul, tree: Tree) -> bool:
+        """A trial has no node fused with it, so it would not show that upstream has come to fuse others."""
+        flags = (tree.root / _FUSION_FILE).exists() and dict(_FUSION.findall(tree.read(_FUSION_FILE)))
+        return flags == _FUSIONS and super().supported(problem, tree)
+
     def fault(self, values: Mapping[str, int], problem: Matmul, warp_size: int, tree: Tree | None) -> str | None:
         if values["threads"] < max(values["lanes"], values["subgroup_size"]):
             return "a row or a subgroup has more threads than the workgroup"
@@ -116,7 +124,7 @@ OWN_MATVEC = OwnMatvec(
         "subgroup_size": vulkan.SUBGROUPS,
         "quantizes": (0, 1),
     },
-    runs=vulkan.with_dispatch(vulkan.QUANTIZE),
+    runs=(*vulkan.with_dispatch(vulkan.QUANTIZE), _FUSION_FILE),
 )
 OWN_COOPMAT = OwnCoopmat(
     **_made_of("own_coopmat", "tuner-own-coopmat.comp"),
