@@ -17,6 +17,7 @@ from unittest import mock
 import yaml
 
 from tuner.commands import run
+from tuner.measure.tracing import CountersFor
 from tuner.session.options import Options
 from tuner.targets.backends.cuda import CUDA
 from tuner.targets.backends.interface import Toolchain
@@ -47,7 +48,8 @@ def main() -> int:
     os.environ["GGML_CUDA_PDL"] = "0"
     with mock.patch.object(CUDA, "toolchain", from_adas_ptx):
         where = {"database": options.out / "tuning.db", "output": options.out, "bundle": options.bundle}
-        result = run.run(Options(model=options.model, space=file, batches="1", system=False, **where))
+        asked = Options(model=options.model, space=file, batches="1", system=False, counters=CountersFor.NONE, **where)
+        result = run.run(asked)
     [(test, speed)] = result.end_to_end.items()
     solvers = ", ".join(sorted({str(problem.solver) for problem in result.accepted}))
     print(f"{test} on {result.device}: {speed.stock:,.0f} t/s with stock, and {speed.ratio:.3f}x with {solvers}")

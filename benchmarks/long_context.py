@@ -15,6 +15,7 @@ from unittest import mock
 from tuner.accept import depths, logits, together
 from tuner.commands import run
 from tuner.measure.served import Stepper
+from tuner.measure.tracing import CountersFor
 from tuner.measure.workload import Workload
 from tuner.session.options import Options
 
@@ -47,9 +48,8 @@ def main() -> int:
         flags = "-c", str(max(DEPTHS) + 1024), "-ctk", cache, "-ctv", cache
         where = {"database": options.db or options.out / "tuning.db", "output": options.out / cache}
         with mock.patch.object(depths, "measure", at_every_depth):
-            result = run.run(
-                Options(model=options.model, batches="1,512", llama_flags=flags, bundle=options.bundle, **where)
-            )
+            line = {"model": options.model, "batches": "1,512", "llama_flags": flags}
+            result = run.run(Options(bundle=options.bundle, counters=CountersFor.NONE, **line, **where))
         print(f"{cache} on {result.device}")
         print("| Test | Depth | Stock t/s | Tuned over stock | Target |\n|---|--:|--:|--:|--:|")
         empty = [(test, 0, speed) for test, speed in result.end_to_end.items()]

@@ -19,8 +19,8 @@ _RULES = (
     (FUSED, r"\btuned_nodes"),
     # Vulkan's pipelines.
     (BLAS, r"^(tuned_)?(matmul|mul_mat_vec)_(id_)?(subgroup_)?b?f(16|32)(_|$)|^mul_mat_vec_(nc|p021)_"),
-    (MMVQ, r"^(tuned_)?mul_mat_vec_(id_)?([it]?q\d|(mx|nv)fp4)|^tuned_own_shader"),
-    (MMQ, r"^(tuned_)?matmul_(id_)?(subgroup_)?(quant|[it]?q\d|(mx|nv)fp4)"),
+    (MMVQ, r"^(tuned_)?mul_mat_vec_(id_)?([it]?q\d|(mx|nv)fp4|own$)"),
+    (MMQ, r"^(tuned_)?matmul_(id_)?(subgroup_)?(quant|[it]?q\d|(mx|nv)fp4|own$)"),
     (MMQ, r"^split_k_reduce|^matmul_stream_k_fixup|^count_experts"),
     (ATTENTION, r"^fa_"),
     (ELEMENT_WISE, r"^(multi_)?(add|sub|mul|div|sigmoid|softplus|exp|sqr|tanh)_(f32|f16|rms|\d)"),

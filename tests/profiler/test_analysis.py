@@ -25,11 +25,12 @@ NAMES = {
         *(MMVQ.name, TUNED.name, "mul_mat_vec_q", "mul_mat_vec_q.kd", "void mul_mat_vec_q_moe<(ggml_type)12, 2>(int)"),
         *("void tuner::join_splits<true>(tuner::mmvq_args, int)", "_ZL13mul_mat_vec_qIL9ggml_type12ELi1EEvPKv"),
         "_ZN5tunerL19tuned_mul_mat_vec_qI29tuner_0123456789abcdef_configEEvNS_9mmvq_argsE",
+        "tuned_mul_mat_vec_own",
     ],
     "MMQ": [
         MMQ.name,
         "void mul_mat_q_stream_k_fixup<(ggml_type)12, 128, false>(int const*)",
-        "mul_mat_q_few<12>",
+        *("mul_mat_q_few<12>", "tuned_matmul_own"),
         "void tuner::tuned_mul_mat_mma<tuner_0123456789abcdef_config>(tuner::mma_args)",
         *("void tuner::tuned_mul_mat_int8<c>(tuner::int8_args)", "void tuner::quantize_columns<false>(args)"),
         *("tuner::convert_columns(float const*)", "void tuner::join_parts<true>(tuner::mma_args, int)"),

@@ -18,6 +18,10 @@ class MachineFault(TunerError):
     """The machine failed, which says nothing about the config that was running."""
 
 
+class NotCompiled(TunerError):
+    """A part of a kernel's source could not be made. In a search, that costs only the kernel."""
+
+
 def unknown(kind: str, name: str, known: Iterable[str]) -> InputError:
     names = list(known)
     close = difflib.get_close_matches(name.lower(), names, n=1)

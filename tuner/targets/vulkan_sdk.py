@@ -1,6 +1,5 @@
 """Where the shader compiler and Vulkan's headers are: in LunarG's SDK, or in a distribution's packages."""
 
-import json
 import os
 import shutil
 import sys
@@ -10,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tuner.support import process
-from tuner.support.errors import TunerError
+from tuner.support.errors import NotCompiled, TunerError
 
 _HEADERS = "vulkan/vulkan.hpp", "spirv/unified1/spirv.hpp"
 _ON_WINDOWS = "Install LunarG's Vulkan SDK, which sets VULKAN_SDK, and open a new prompt."
@@ -31,12 +30,12 @@ class Sdk:
         return " ".join(process.run([self.glslc, "--version"], timeout=60).output.split()[:2])
 
     def as_c(self, name: str, shader: Path, macros: Iterable[str]) -> str:
-        """An array with a compute shader's SPIR-V. An old glslc may refuse one, and then only its kernels fail."""
+        """An array with a compute shader's SPIR-V."""
         with tempfile.TemporaryDirectory(prefix="tuner-") as scratch:
             words = Path(scratch, "words")
             flags = "--target-env=vulkan1.2", "-O", "-mfmt=c", *(f"-D{macro}" for macro in macros)
             if not (result := process.run([self.glslc, *flags, shader, "-o", words])).ok:
-                return f"#error {json.dumps(f'glslc refuses {shader.name}: {result.complaint(2)}')}\n"
+                raise NotCompiled(f"{self.glslc} may be too old for {shader.name}:\n{result.complaint(2)}")
             return f"static const uint32_t {name}[] = {words.read_text('utf-8').strip()};\n"
 
 

@@ -13,11 +13,14 @@ import pytest
 import samples
 from emulated.vulkan import lavapipe
 
+from tuner.build import generated
 from tuner.core.ops.attention import Attention
 from tuner.core.ops.matmul.problem import Matmul
 from tuner.core.records import Outcome
 from tuner.measure.worker import supervisor
 from tuner.measure.worker.bench import Bench
+from tuner.support.errors import TunerError
+from tuner.targets.backends.interface import TargetKernels
 from tuner.targets.backends.registry import BACKENDS
 from tuner.targets.solvers import vulkan_attention
 from tuner.targets.solvers.attention import AttentionSolver
@@ -140,7 +143,7 @@ def test_our_shaders_are_declined_without_their_instructions():
     assert served == [[Outcome.PRUNED, Outcome.OK], 2 * [Outcome.PRUNED], [Outcome.OK, Outcome.PRUNED]]
 
 
-def test_a_shader_that_glslc_refuses_costs_only_its_own_kernels(tmp_path, monkeypatch):
+def test_a_shader_that_glslc_refuses_costs_only_its_own_kernels_and_gets_into_no_tree(tmp_path, monkeypatch):
     (shader := tmp_path / "newer.comp").write_text("#version 450\n#extension GL_EXT_to_come : require\n")
     monkeypatch.setattr(VULKAN, "solvers", (*VULKAN.solvers, solver := own_shader("newer", shader)))
     problem = Matmul("q8_0", 8, 256)
@@ -148,6 +151,8 @@ def test_a_shader_that_glslc_refuses_costs_only_its_own_kernels(tmp_path, monkey
     with lavapipe.session() as session:
         built = session.builder.build([refused, VULKAN.read_kernel])
     assert "GL_EXT_to_come" in built[refused].complaint and built[VULKAN.read_kernel].loadable
+    with pytest.raises(TunerError, match="too old for newer"):
+        generated.files(session.builder.tree, [TargetKernels(session.store.target, 8, {problem: refused})])
 
 
 def test_a_rehearsal_compiles_each_pipeline_once_and_leaves_it_right(tmp_path):

@@ -14,7 +14,7 @@ from tuner.core.target import Target
 from tuner.llamacpp.source import hooks
 from tuner.llamacpp.source.tree import Tree
 from tuner.support import output, paths, process, templates
-from tuner.support.errors import TunerError
+from tuner.support.errors import NotCompiled, TunerError
 from tuner.targets.backends.compiler import LIBRARY_SUFFIX, Compiler
 from tuner.targets.backends.interface import Backend, Made, TargetKernels
 from tuner.targets.backends.shared_kernel import SharedKernel
@@ -113,7 +113,10 @@ class LibraryMaker:
 
     def make(self, kernels: Sequence[Kernel], artifact: Path) -> Made:
         source = artifact.with_name(f"unit{self.compiler.source_suffix}")
-        source.write_text(self.source(kernels), "utf-8")
+        try:
+            source.write_text(self.source(kernels), "utf-8")
+        except NotCompiled as error:
+            return Made(process.Finished(False, str(error)), {})
         finished = self.compiler.shared_library([source], artifact, self.includes)
         reported = self.backend.resources(finished.output) if finished.ok else {}
         return Made(finished, {kernel: kernel.solver.resources(kernel, reported) for kernel in kernels})
