@@ -40,6 +40,7 @@ TARGET = "vulkan-software_lavapipe_cm1-1"
 DISPATCH = "ggml/src/ggml-vulkan/ggml-vulkan.cpp"
 ON_LAVAPIPE = {"GGML_VK_VISIBLE_DEVICES": "0"}
 BATCH = 3
+SPACE = lavapipe.FOLDER / "software.yaml"
 
 
 @pytest.fixture(scope="module")
@@ -132,9 +133,7 @@ def test_the_records_are_exported_verified_applied_and_seen_to_run(first, folder
 def test_attention_has_a_record_for_a_short_context_ahead_of_that_for_the_whole(monkeypatch, tmp_path):
     monkeypatch.setattr(attention, "NEAR", 512)
     places = {"database": tmp_path / "tuning.db", "output": tmp_path / "tuned"}
-    result = run.run(
-        dataclasses.replace(lavapipe.options(), batches="1", trials=6, llama_flags=("-c", "2048"), **places)
-    )
+    result = run.run(lavapipe.options(space=SPACE, batches="1", trials=3, llama_flags=("-c", "2048"), **places))
     near, deep = sorted((one for one in result.problems if one.problem.op == "attention"), key=lambda one: one.problem)
     assert (near.problem.sizes[-1], deep.problem.sizes[-1]) == (512, 2048)
     assert (near.solver, deep.solver, result.withdrawn) == ("scalar_attention", "scalar_attention", [])
@@ -169,7 +168,7 @@ def test_our_matrix_vector_shader_does_the_work_of_the_nodes_that_are_fused_with
 def test_layers_on_two_kinds_of_card_are_tuned_on_each_and_served_by_one_build(program, tiny, cli):
     options = "--backend", "vulkan", "--batch", 1, "--trials", 3, "--db", "two.db", "--cmake", lavapipe.lean()
     line = "-m", tiny, "-c", 512, "-ts", "1,1"
-    last = cli.json("run", *options, "--tool", "none", "--", *line, env=lavapipe.two_cards())
+    last = cli.json("run", *options, "--space", SPACE, "--tool", "none", "--", *line, env=lavapipe.two_cards())
     runs = {one["target"]: one for one in [*last["other_devices"], last]}
     assert runs.keys() == {TARGET, "vulkan-software_d10_cm1-1"} and all(one["accepted"] for one in runs.values())
     assert [any("another device" in item["reason"] for item in one["skipped"]) for one in runs.values()] == [
