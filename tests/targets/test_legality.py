@@ -122,4 +122,5 @@ def test_a_new_static_assert_needs_a_rule():
         "tuner-matmul-tiles.h": 7,
         "tuner-mmq.cuh": 2,
         "tuner-mmvq-kernel.cuh": 7,
+        "tuner-own-matmuls.h": 3,
     }

@@ -7,7 +7,9 @@ import dataclasses
 import itertools
 import os
 import random
+import re
 from functools import partial
+from pathlib import Path
 
 import pytest
 import samples
@@ -17,14 +19,19 @@ from tuner.build import generated
 from tuner.core.ops.attention import Attention
 from tuner.core.ops.matmul.problem import Matmul
 from tuner.core.records import Outcome
+from tuner.llamacpp.source import hooks
 from tuner.measure.worker import supervisor
 from tuner.measure.worker.bench import Bench
+from tuner.support import process
 from tuner.support.errors import TunerError
+from tuner.targets.backends import libraries
+from tuner.targets.backends.compiler import host_compiler
 from tuner.targets.backends.interface import TargetKernels
 from tuner.targets.backends.registry import BACKENDS
 from tuner.targets.solvers import vulkan_attention
 from tuner.targets.solvers.attention import AttentionSolver
 from tuner.targets.solvers.matmul import PLAIN_TEMPLATE, MatmulSolver
+from tuner.targets.solvers.solver import KERNELS
 from tuner.targets.solvers.vulkan import COOPMAT, COOPMAT2, MATVEC, TILES
 from tuner.targets.solvers.vulkan_own import OWN_COOPMAT, OWN_MATVEC, own_shader
 
@@ -129,6 +136,21 @@ def test_our_shaders_decline_weights_that_end_within_a_word(name):
     with lavapipe.session(**INTEGERS) as session:
         assert [OWN_MATVEC.serves(one, session.builder.tree) for one in (problem, whole)] == [False, True]
         assert [verdict(session, one, kernel).outcome for one in (problem, whole)] == [Outcome.PRUNED, Outcome.OK]
+
+
+@pytest.mark.parametrize("solver", OWN)
+def test_our_shaders_rules_refuse_just_what_their_header_does(solver, tree):
+    problem, rng = Matmul("q4_K", 64, 512).at(16), random.Random(0)
+    configs = [{name: rng.choice(values) for name, values in solver.domain.items()} for _ in range(80)]
+    if solver is OWN_COOPMAT:
+        one_subgroup = dict.fromkeys(("tile_rows", "tile_columns", "warp_rows", "warp_columns", "subgroup_size"), 16)
+        configs += [configs[0] | one_subgroup | {"k_groups": 1, "tile_k": depth} for depth in (128, 256)]
+    kernels = {solver.kernel(problem, solver.config(values)) for values in configs}
+    Path("unit.cpp").write_text(libraries.unit(tree, 32, kernels))
+    includes = (f"-I{folder}" for folder in (KERNELS, *hooks.header_folders()))
+    output = process.run([host_compiler().program, "-std=c++17", "-fsyntax-only", *includes, "unit.cpp"]).output
+    refused = {kernel.symbol for kernel in kernels if solver.fault(dict(kernel.config), problem, 32, tree)}
+    assert 0 < len(refused) < len(kernels) and set(re.findall(r"<(tuner_\w+)_config>", output)) == refused
 
 
 def test_our_shaders_are_declined_without_their_instructions():

@@ -33,7 +33,7 @@ from tuner.support.errors import InputError
 from tuner.targets.backends.compiler import host_compiler
 from tuner.targets.backends.interface import TargetKernels
 from tuner.targets.backends.registry import BACKENDS
-from tuner.targets.solvers.vulkan_own import OWN_MATVEC
+from tuner.targets.solvers.vulkan_own import OWN_COOPMAT, OWN_MATVEC
 
 VULKAN = BACKENDS["vulkan"]
 TARGET = "vulkan-software_lavapipe_cm1-1"
@@ -156,7 +156,11 @@ def test_our_matrix_vector_shader_does_the_work_of_the_nodes_that_are_fused_with
     problems = Matmul("q8_0", 36, 256, "mul_mat", 1, 3), Matmul("q8_0", 36, 256, "mul_mat_id", 1, 3, 5, 3)
     with lavapipe.session() as session:
         kernels = {problem: OWN_MATVEC.kernel(problem, config) for problem in problems}
+        tiled = Matmul("q4_K", 64, 512).at(64)
+        grid = session.space.legal(OWN_COOPMAT, tiled, tree, session.device.arch, 1)
+        kernels[tiled] = OWN_COOPMAT.kernel(tiled, *grid.sample(1))
         tuned.build(session.base, session.builder, [TargetKernels(session.store.target, 8, kernels)], tmp_path)
+    assert (tmp_path / tuned.PATCH).read_text().count("static const uint32_t tuner_spirv_") == len(kernels)
     program = compiled("fusions.cpp", tree, tmp_path, "-lggml", "-lggml-base")
     env = os.environ | on(tmp_path / "bin") | {"CARD_INTEGER_DOT": "1", "GGML_TUNER_LOG": "1"}
     done = subprocess.run([program], env=env, capture_output=True, text=True, check=True)
