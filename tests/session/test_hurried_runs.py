@@ -14,6 +14,7 @@ from tuner.accept.logits import Reference
 from tuner.core.ops.matmul.problem import Matmul
 from tuner.measure.worker.bench import Baseline
 from tuner.measure.workload import Job, Workload
+from tuner.search import solver_search
 from tuner.search.limits import FindMode
 from tuner.session import pace
 from tuner.session.budget import Budget
@@ -74,7 +75,9 @@ def records(folder):
 
 @pytest.mark.timed
 @pytest.mark.slow
-def test_a_quick_run_accepts_from_a_few_configs_and_a_usual_one_searches_on(slow_stock, tmp_path):
+def test_a_quick_run_accepts_from_a_few_configs_and_a_usual_one_searches_on(slow_stock, tmp_path, monkeypatch):
+    # Otherwise a quick run's ten trials are a whole search for a problem with a small share.
+    monkeypatch.setattr(solver_search, "_LEAST_WEIGHT", 0.6)
     quick = run(sessions.options("cpu", tmp_path, find_mode=FindMode.QUICK))
     assert quick.accepted and quick.trials["ok"] <= 10 * len(quick.problems)
     assert all(record.hurried and record.verified for record in records(tmp_path))
