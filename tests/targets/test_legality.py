@@ -1,11 +1,11 @@
 """Our verdict on a config, against the compiler's."""
 
 import random
-import re
 from pathlib import Path
 
 import pytest
 import stored
+from static_asserts import require_the_rules_to_match_the_header
 from stored import H100, PROMPT, TOKEN
 
 from tuner.build.candidates import Builder
@@ -13,17 +13,13 @@ from tuner.core.ops.attention import Attention
 from tuner.core.ops.delta import Delta
 from tuner.core.ops.matmul.problem import Matmul
 from tuner.core.target import Target
-from tuner.llamacpp.source import hooks
-from tuner.support import paths, process
+from tuner.support import paths
 from tuner.support.errors import TunerError
-from tuner.targets.backends import libraries
-from tuner.targets.backends.compiler import host_compiler
 from tuner.targets.backends.registry import BACKENDS
 from tuner.targets.solvers import vulkan_attention
 from tuner.targets.solvers.delta import IN_PLACE
 from tuner.targets.solvers.mmq import MMQ
 from tuner.targets.solvers.mmvq import CALLS_PER_BLOCK, MMVQ, STAGED
-from tuner.targets.solvers.solver import KERNELS
 from tuner.targets.spaces import space
 
 INSTINCT = Target("hip", "gfx942", 304)
@@ -104,12 +100,7 @@ def test_the_facts_for_an_import_are_the_trees_and_the_search_spaces(tree):
 def test_vulkans_attention_refuses_just_what_its_header_does(tree, solver):
     problem, rng = Attention("f16", "f16", 128, 32, 8), random.Random(0)
     drawn = ({name: rng.choice(values) for name, values in solver.domain.items()} for _ in range(80))
-    kernels = {solver.kernel(problem, solver.config(values)) for values in drawn}
-    Path("unit.cpp").write_text(libraries.unit(tree, 32, kernels))
-    includes = (f"-I{folder}" for folder in (KERNELS, *hooks.header_folders()))
-    output = process.run([host_compiler().program, "-std=c++17", "-fsyntax-only", *includes, "unit.cpp"]).output
-    refused = {kernel.symbol for kernel in kernels if solver.fault(dict(kernel.config), problem, 32, tree)}
-    assert 0 < len(refused) < len(kernels) and set(re.findall(r"<(tuner_\w+)_config>", output)) == refused
+    require_the_rules_to_match_the_header(solver, problem, drawn, tree)
 
 
 def test_a_new_static_assert_needs_a_rule():

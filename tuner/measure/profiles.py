@@ -66,11 +66,11 @@ class Profiler:
         loadables = builder.loadables([builder.kernel(trial.problem, trial.solver, trial.config) for trial in trials])
         candidates: list[Candidate] = list(zip(trials, loadables, strict=True))
         known = [candidate for candidate in candidates if "launches" in candidate[0].profile]
-        known += self._traced([candidate for candidate in candidates if candidate not in known])
+        traced = self._traced([candidate for candidate in candidates if candidate not in known])
         self.tracing.stop()
-        self.store.add(*(trial for trial, _ in known))
+        self.store.add(*(trial for trial, _ in traced))
         if self.tracing.counters != CountersFor.NONE:
-            self.store.add(*self._counted(known))
+            self.store.add(*self._counted(known + traced))
 
     def stalls(self, leaders: Sequence[Trial]) -> list[tuple[Trial, Stall]]:
         """What the longest kernel of each waits for most, from its instructions. They need a kernel each."""

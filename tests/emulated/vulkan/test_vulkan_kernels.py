@@ -7,31 +7,25 @@ import dataclasses
 import itertools
 import os
 import random
-import re
 from functools import partial
-from pathlib import Path
 
 import pytest
 import samples
 from emulated.vulkan import lavapipe
+from static_asserts import require_the_rules_to_match_the_header
 
 from tuner.build import generated
 from tuner.core.ops.attention import Attention
 from tuner.core.ops.matmul.problem import Matmul
 from tuner.core.records import Outcome
-from tuner.llamacpp.source import hooks
 from tuner.measure.worker import supervisor
 from tuner.measure.worker.bench import Bench
-from tuner.support import process
 from tuner.support.errors import TunerError
-from tuner.targets.backends import libraries
-from tuner.targets.backends.compiler import host_compiler
 from tuner.targets.backends.interface import TargetKernels
 from tuner.targets.backends.registry import BACKENDS
 from tuner.targets.solvers import vulkan_attention
 from tuner.targets.solvers.attention import AttentionSolver
 from tuner.targets.solvers.matmul import PLAIN_TEMPLATE, MatmulSolver
-from tuner.targets.solvers.solver import KERNELS
 from tuner.targets.solvers.vulkan import COOPMAT, COOPMAT2, MATVEC, TILES
 from tuner.targets.solvers.vulkan_own import OWN_COOPMAT, OWN_MATVEC, own_shader
 
@@ -145,12 +139,7 @@ def test_our_shaders_rules_refuse_just_what_their_header_does(solver, tree):
     if solver is OWN_COOPMAT:
         one_subgroup = dict.fromkeys(("tile_rows", "tile_columns", "warp_rows", "warp_columns", "subgroup_size"), 16)
         configs += [configs[0] | one_subgroup | {"k_groups": 1, "tile_k": depth} for depth in (128, 256)]
-    kernels = {solver.kernel(problem, solver.config(values)) for values in configs}
-    Path("unit.cpp").write_text(libraries.unit(tree, 32, kernels))
-    includes = (f"-I{folder}" for folder in (KERNELS, *hooks.header_folders()))
-    output = process.run([host_compiler().program, "-std=c++17", "-fsyntax-only", *includes, "unit.cpp"]).output
-    refused = {kernel.symbol for kernel in kernels if solver.fault(dict(kernel.config), problem, 32, tree)}
-    assert 0 < len(refused) < len(kernels) and set(re.findall(r"<(tuner_\w+)_config>", output)) == refused
+    require_the_rules_to_match_the_header(solver, problem, configs, tree)
 
 
 def test_our_shaders_are_declined_without_their_instructions():
