@@ -1,9 +1,9 @@
 """What a run gains over stock Vulkan, with cooperative matrix 2 and without it, and the spread of each space.
 
-    python benchmarks/vulkan.py --bundle vulkan.tar.xz --out results [--matrices 1] [--budget 6m] [STAND_IN ...]
+    python benchmarks/vulkan.py --bundle vulkan.tar.xz --out results [--matrices 1] [--quick] [--db FILE] [STAND_IN ...]
 
-Radeons have only the first version of cooperative matrices. Each run starts from an empty database, and is timed as in
-serving.py. Exits with 1 if a figure is below its target.
+Radeons have only the first version of cooperative matrices. Without --db, each run starts from an empty database. The
+figures are the run's own: table on over table off, in turn. Exits with 1 if one is below its target.
 """
 
 import argparse
@@ -17,11 +17,9 @@ from typing import Any
 from unittest import mock
 
 import end_to_end
-import serving
 
-_BATCHES = 2, 3, 4, 6, 8, 12, 16, 24, 32
-_MEAN = "pp2 to pp32, geometric mean"
-TARGETS = {"tg@1": 1.1, "pp512": 1.2, _MEAN: 1.3}
+_FEW = 2, 4, 8, 16, 32
+_QUICK = f"--find-mode quick --batch 1,{','.join(map(str, _FEW))},512"
 
 
 def print_spreads(history: Iterable[Mapping[str, Any]]) -> None:
@@ -35,34 +33,37 @@ def print_spreads(history: Iterable[Mapping[str, Any]]) -> None:
         print(f"| {solver} | {counts} | {' | '.join(f'{mean:.2f}x' for mean in means)} |", flush=True)
 
 
-def falls_short(stand_in: str, binaries: Path, rounds: int) -> bool:
-    case = serving.Case(stand_in, {1: 1}, dict.fromkeys((*_BATCHES, 512), 1))
-    timed = serving.off_and_on(case, binaries, rounds)
-    for taken in (*timed["off"], *timed["on"]):
-        taken[_MEAN] = statistics.geometric_mean(taken[f"pp{batch}"] for batch in _BATCHES)
-    return serving.print_against({test: TARGETS.get(test, 1) for test in timed["off"][0]}, timed)
+def falls_short(speeds: Mapping[str, Mapping[str, Any]]) -> bool:
+    ratios = {test: speed["ratio"] for test, speed in speeds.items()}
+    print("| Test | Stock t/s | Tuned over stock |\n|---|--:|--:|")
+    for test, speed in speeds.items():
+        low, high = speed["ci"]
+        print(f"| {test} | {speed['stock']:,.0f} | {ratios[test]:.3f}x ({low:.3f} to {high:.3f}) |")
+    mean = statistics.geometric_mean(ratios[f"pp{batch}"] for batch in _FEW)
+    print(f"| pp2 to pp32, geometric mean | | {mean:.3f}x |", flush=True)
+    [generation] = (ratio for test, ratio in ratios.items() if test.startswith("tg"))
+    return generation < 1.1 or mean < 1.3 or ratios["pp512"] < 1.2 or min(ratios.values()) < 1
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("stand_ins", nargs="*", default=["llama3-8b-q4_k_m", "qwen3.6-35b-a3b-q4_k_m"])
-    parser.add_argument("--bundle", required=True, help="one for Vulkan, with llama-bench and llama-batched-bench")
+    parser.add_argument("--bundle", help="one for Vulkan")
     parser.add_argument("--out", type=Path, required=True)
     parser.add_argument("--matrices", type=int, choices=(1, 2), help="only this version")
-    parser.add_argument("--budget", help="for each run")
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--quick", action="store_true", help="try only the likeliest configs, at the sizes that count")
+    parser.add_argument("--db", type=Path)
     options = parser.parse_args()
 
-    missed, flags = False, f"--backend vulkan {f'--budget {options.budget}' if options.budget else ''}"
-    for version in [options.matrices] if options.matrices else (2, 1):
+    missed, flags = False, f"--backend vulkan {_QUICK if options.quick else ''}"
+    for version in [options.matrices] if options.matrices else (1, 2):
         with mock.patch.dict(os.environ, {"GGML_VK_DISABLE_COOPMAT2": "1"} if version == 1 else {}):
             for name in options.stand_ins:
-                result = end_to_end.tune(
-                    end_to_end.Case(name, flags), options.out / f"{name}-{version}", options.bundle
-                )
+                folder = options.out / f"{name}-{version}"
+                result = end_to_end.tune(end_to_end.Case(name, flags), folder, options.bundle, options.db)
                 print(f"{name} on {result['device']}, as {result['target']}: {result['seconds']:.0f} s")
                 print_spreads(result["history"])
-                missed |= falls_short(name, Path(result["binaries"]), options.rounds)
+                missed |= falls_short(result["end_to_end"])
     return int(missed)
 
 

@@ -180,7 +180,7 @@ solvers:
       tile_cells: [16, 32, 64]
       subgroup_size: [16, 32, 64]
       staging: [0, 1]
-      hold_queries: [0, 1]
+      hold_queries: [0]
       blocks_per_cu: [2, 4, 8, 16]
     constraints:
       - *subgroup

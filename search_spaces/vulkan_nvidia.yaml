@@ -5,6 +5,8 @@ architectures:
   vulkan_nvidia: {warp_size: 32, cache_mb: 128}
 solvers:
   matvec:
+    # Beyond, it takes up to three times as long as stock's matrices.
+    when: batch <= 8 or experts or matrices_version == 0
     trials: 12
     # With 16 rows it takes two to nine times as long as stock.
     parameters: {tile_rows: [1, 2, 3, 4, 6, 8]}
@@ -19,7 +21,10 @@ solvers:
       - {threads: 128, lanes: 32, thread_rows: 2, subgroup_size: 32, quantizes: 0}
       - {threads: 256, lanes: 64, thread_rows: 2, subgroup_size: 32, quantizes: 1}
       - {threads: 128, lanes: 8, thread_rows: 8, subgroup_size: 32, quantizes: 1}
+  # Where there are matrices, most configs take five times as long as stock, and none leads.
+  tiles: {when: matrices_version == 0}
   coopmat:
+    when: matrices_version == 1 and batch > 4
     trials: 24
     first:
       - {tile_rows: 128, tile_columns: 128, warp_rows: 64, warp_columns: 64, subgroup_size: 32, split_k: 1, narrow_input: 1}
@@ -41,8 +46,11 @@ solvers:
       - {tile_rows: 64, tile_columns: 16, warp_rows: 64, warp_columns: 16, subgroup_size: 32, split_k: 1, tile_k: 256, k_groups: 8, look_ahead: 1, buffers: 1}
       - {tile_rows: 256, tile_columns: 16, warp_rows: 64, warp_columns: 16, subgroup_size: 32, split_k: 1, tile_k: 64, k_groups: 2, look_ahead: 1, buffers: 1}
   coopmat2:
+    when: matrices_version == 2 and batch > 4
     first:
       # Upstream's tiles, whose sums are float32 here.
       - {threads: 256, tile_rows: 128, tile_columns: 128, tile_k: 64, narrow_tails: 1, split_k: 1}
       - {threads: 256, tile_rows: 128, tile_columns: 64, tile_k: 64, narrow_tails: 0, split_k: 1}
       - {threads: 128, tile_rows: 32, tile_columns: 16, tile_k: 64, narrow_tails: 0, split_k: 1}
+  coopmat_attention:
+    parameters: {tile_rows: [16, 64]}

@@ -12,6 +12,8 @@ solvers:
       - {tile_rows: 128, tile_columns: 128, warp_rows: 32, warp_columns: 64, subgroup_size: 32, split_k: 1, tile_k: 64, k_groups: 1, look_ahead: 1, buffers: 1}
       - {tile_rows: 64, tile_columns: 32, warp_rows: 32, warp_columns: 32, subgroup_size: 32, split_k: 1, tile_k: 64, k_groups: 2, look_ahead: 1, buffers: 1}
       - {tile_rows: 64, tile_columns: 16, warp_rows: 32, warp_columns: 16, subgroup_size: 32, split_k: 1, tile_k: 64, k_groups: 2, look_ahead: 1, buffers: 1}
+  coopmat_attention:
+    parameters: {hold_queries: [0, 1]}
   coopmat:
     first:
       # Upstream's large tile in both wave sizes, its medium one, and one for few tokens.

@@ -59,12 +59,10 @@ def test_a_range_ends_where_stock_overtakes(edge, low):
         return Measurement(Outcome.OK, "", 9 if problem.batch >= edge else 11, 10)
 
     stock, worker = Baseline(Measurement(Outcome.OK)), SimpleNamespace(call=trial)
-    runner = SimpleNamespace(
-        open=lambda _: stock, asked_for=lambda _: True, guarded=lambda work: work(), rehearse=list, worker=worker
-    )
+    runner = SimpleNamespace(open=lambda _: stock, asked_for=lambda _: True, guarded=lambda work: work(), worker=worker)
     finalist = Finalist(Trial(Matmul("q4_K", 64, 256).at(32), "rows", (), stock.verdict), None)
     assert size_range.widest(runner, finalist, 16).sizes == range(low, 33)
-    time_for_one_probe = iter([True, True, False]).__next__
+    time_for_one_probe = iter([True, False]).__next__
     assert size_range.widest(runner, finalist, 16, time_for_one_probe).sizes == range(max(low, 31), 33)
 
 

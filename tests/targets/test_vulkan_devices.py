@@ -13,6 +13,7 @@ from tuner.targets import hardware, vulkan_sdk
 from tuner.targets.backends import vulkan_devices
 from tuner.targets.backends.interface import Device
 from tuner.targets.backends.registry import BACKENDS
+from tuner.targets.spaces import space as spaces
 
 VULKAN = BACKENDS["vulkan"]
 SIGNED, MIXED = (f"integerDotProduct4x8BitPacked{kind}Accelerated" for kind in ("Signed", "MixedSignedness"))
@@ -175,3 +176,9 @@ def test_all_backends_are_tuned_and_the_lines_own_tests_decide(machine, tmp_path
     found = every_backend.run(Options(backend="all", output=tmp_path, batches="1,512")).to_json()
     assert (found["faster"], found["best"]) == ({"tg": "vulkan", "tg@2": "hip", "pp512": "hip"}, "vulkan")
     assert (list(found["runs"]), found["left_out"]) == (["hip", "vulkan"], {"cuda": "nvcc was not found."})
+
+
+def test_only_radeons_are_offered_queries_in_registers_which_hang_an_nvidia_card():
+    attending = {name: one.solvers.get("coopmat_attention") for name, one in spaces.installed().items()}
+    offered = {name for name, own in attending.items() if own and 1 in own.parameters["hold_queries"]}
+    assert offered == {"vulkan_rdna3", "vulkan_rdna4"}

@@ -12,7 +12,7 @@ from tuner.core.records import Entry, Measurement, Outcome, Record, Trial
 from tuner.database.target_store import TargetStore
 from tuner.measure.trials import TrialRunner
 from tuner.measure.workload import Job
-from tuner.support import progress
+from tuner.support import process, progress
 
 TRIES = 3
 
@@ -33,7 +33,7 @@ def decide(
     `in_time` is given the number of replays that are due. If it refuses, a job with a finalist left gets no record.
     Those that count most go first, and ranges are widened only with the time that the rest do not need.
     """
-    runner, store = trials.runner, trials.store
+    runner, store, cores = trials.runner, trials.store, process.usable_cores()
     records = {job.problem: stock_record(store, job) for job in jobs}
     floors = {job.problem: job.floor for job in jobs}
     in_order = sorted(jobs, key=lambda job: -job.weight * job.share)
@@ -42,12 +42,14 @@ def decide(
         while turn := {problem: finalists.pop(0) for problem, finalists in waiting.items() if finalists}:
             faster: dict[Problem, Record] = {}
             work_left = sum(map(_least_work, turn))
-            for problem, finalist in turn.items():
+            for at, (problem, finalist) in enumerate(turn.items()):
                 work_left -= _least_work(problem)
                 if not in_time(len(faster)):
                     del records[problem]
                     waiting[problem] = []
                     continue
+                if runner.builder.backend.driver_compiles and at % cores == 0 and in_time(len(faster) + work_left):
+                    size_range.rehearse(runner, list(turn.values())[at : at + cores], floors)
                 measured = runner.guarded(partial(gain.measure, runner, problem, finalist.loadable, min_gain))
                 if isinstance(measured, Measurement):
                     trials.overturn(finalist.trial, measured)

@@ -1,6 +1,6 @@
 """How far below its own size a config may serve. Prompts end in remainders of any length."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 
 from tuner.accept.finalists import Finalist
@@ -12,6 +12,12 @@ from tuner.measure.worker.supervisor import timeout_for
 
 _ROUNDS = 3
 _MOST_COST = 0.98
+
+
+def rehearse(runner: Runner, finalists: Iterable[Finalist], floors: Mapping[Problem, int]) -> None:
+    """A matrix-vector shader is compiled for each number of tokens."""
+    tuned = ((finalist.trial.problem, finalist.loadable) for finalist in finalists)
+    runner.rehearse((top.at(size), kernel) for top, kernel in tuned for size in top.probes(floors[top]))
 
 
 def widest(
@@ -26,7 +32,6 @@ def widest(
     covered = finalist.trial.problem
     waiting, slower = covered.probes(floor), None
     timeout = timeout_for(2 * _ROUNDS * runner.open(covered).pass_seconds)
-    runner.rehearse((covered.at(size), finalist.loadable) for size in (waiting if in_time() else ()))
     while waiting and (covered.least_depth or in_time()):
         size = waiting.pop(0)
         if isinstance(faster := _faster(runner, finalist, covered.at(size), timeout), Measurement):

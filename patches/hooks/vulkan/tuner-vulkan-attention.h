@@ -44,10 +44,16 @@ private:
         if (plan.shader == TUNER_ATTENTION_COOPMAT2) {
             return device->coopmat2;
         }
-        const bool flipped = plan.shader == TUNER_ATTENTION_FLIPPED;
-        const bool shape   = sums_in_float32() ? device->coopmat_support_16x16x16_f32acc : device->coopmat_support_16x16x16_f16acc;
-        return device->coopmat1_fa_support && shape && device->architecture != vk_device_architecture::NVIDIA_TURING &&
-               (device->driver_id != vk::DriverId::eAmdProprietary || !(flipped || plan.hold_queries)) && (!flipped || may_flip(plan));
+        const bool shape = sums_in_float32() ? device->coopmat_support_16x16x16_f32acc : device->coopmat_support_16x16x16_f16acc;
+        if (!device->coopmat1_fa_support || !shape || device->architecture == vk_device_architecture::NVIDIA_TURING) {
+            return false;
+        }
+        // AMD's own driver crashes on both of these, and NVIDIA's hangs on queries in registers.
+        const bool open_amd = device->vendor_id == VK_VENDOR_ID_AMD && device->driver_id != vk::DriverId::eAmdProprietary;
+        if (plan.shader == TUNER_ATTENTION_FLIPPED) {
+            return (open_amd || (device->vendor_id == VK_VENDOR_ID_NVIDIA && plan.staging)) && may_flip(plan);
+        }
+        return open_amd || !plan.hold_queries;
     }
 
     // That shader reads float16 in pieces of 16 bytes, and takes one head at a time.
