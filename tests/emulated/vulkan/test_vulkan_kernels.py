@@ -14,6 +14,7 @@ import samples
 from emulated.vulkan import lavapipe
 from static_asserts import require_the_rules_to_match_the_header
 
+from tuner.accept import gain
 from tuner.build import generated
 from tuner.core.ops.attention import Attention
 from tuner.core.ops.matmul.problem import Matmul
@@ -249,6 +250,16 @@ def test_a_shader_that_the_device_lacks_is_declined():
         ("vulkan-software_lavapipe_cm0-1", 2): [0],
         ("vulkan-software_lavapipe_cm0-1", 3): [1],
     }
+
+
+def test_a_problem_can_be_timed_after_a_config_has_declined_it():
+    problem, solver = Attention("f16", "f16", 64, 4, 2).at(512), vulkan_attention.COOPMAT2
+    config = solver.config({"threads": 128, "tile_rows": 32, "tile_cells": 32, "blocks_per_cu": 2})
+    with lavapipe.session() as session:
+        [declining] = session.builder.loadables([solver.kernel(problem, config)])
+        session.runner.open(problem)
+        assert session.worker.call(300, Bench.trial, problem, declining, 1).outcome == Outcome.PRUNED
+        assert gain.measure(session.runner, problem, None, 0.05).stock_us > 0
 
 
 def test_a_lost_device_is_not_the_configs_fault(tmp_path, monkeypatch):

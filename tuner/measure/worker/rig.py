@@ -31,7 +31,11 @@ class TabledRig:
 
     def verify(self, kernel: Loadable | None) -> Measurement:
         """None is stock."""
-        return self._run(kernel, self.rig.checks(not kernel, further_checks=bool(kernel and kernel.further_checks)))
+        verdict = self._run(kernel, self.rig.checks(not kernel, further_checks=bool(kernel and kernel.further_checks)))
+        if verdict.outcome != Outcome.OK:
+            # Only the last check leaves the rig as it is to be timed.
+            self.resize(self.problem)
+        return verdict
 
     def dispatched(self, kernel: Loadable | None) -> Measurement:
         """Whether it runs, and within its buffers. No output is looked at."""
