@@ -19,7 +19,7 @@ from unittest import mock
 import end_to_end
 
 _FEW = 2, 4, 8, 16, 32
-_QUICK = f"--find-mode quick --batch 1,{','.join(map(str, _FEW))},512"
+_QUICK = f"--find-mode quick --batch 1,{','.join(map(str, _FEW))},512 -- -c 8192"
 
 
 def print_spreads(history: Iterable[Mapping[str, Any]]) -> None:

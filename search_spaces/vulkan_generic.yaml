@@ -6,20 +6,8 @@ architectures:
   vulkan_software: {warp_size: 8}
   # Vulkan does not tell the size of a cache, so each family has that of its largest card.
   vulkan_other: {warp_size: 32, cache_mb: 64}
+# A short run may have time for only one config, which is the first solver's.
 solvers:
-  matvec:
-    trials: 24
-    parameters:
-      tile_rows: [1, 2, 3, 4, 6, 8, 12, 16]
-      subgroups: [1, 2, 4, 8]
-      subgroup_size: [8, 16, 32, 64]
-      integer: [0, 1]
-    constraints:
-      - &subgroup min_subgroup <= subgroup_size <= max_subgroup
-      - integer == 0 or (integer_dot and block_size > 1)
-      - 16 <= subgroups * subgroup_size <= min(max_threads, max(k // 8, 64))
-      # A thread has a sum for each row and column.
-      - tile_rows * (1 if experts else batch) <= 64
   own_matvec:
     when: integer_dot
     trials: 24
@@ -30,7 +18,7 @@ solvers:
       subgroup_size: [8, 16, 32, 64]
       quantizes: [0, 1]
     constraints:
-      - *subgroup
+      - &subgroup min_subgroup <= subgroup_size <= max_subgroup
       - lanes <= threads <= min(max_threads, max_subgroups * subgroup_size)
       # A lane takes 32 weights at a time, and up to 16 times.
       - k // 512 <= lanes <= max(k // 32, 4)
@@ -39,6 +27,50 @@ solvers:
       - (1 if experts else batch) * (4 * thread_rows * (threads + threads // lanes) + quantizes * 3 * k // 2) <= workgroup_bytes
       # Each workgroup quantizes all of the input.
       - quantizes == 0 or experts or batch <= 2 * thread_rows * threads // lanes
+  own_coopmat:
+    when: matrices_version > 0 and (batch > 4 or not integer_dot)
+    trials: 48
+    parameters:
+      tile_rows: [16, 32, 64, 128, 256]
+      tile_columns: [16, 32, 64, 128, 256]
+      warp_rows: [16, 32, 64]
+      warp_columns: [16, 32, 64]
+      subgroup_size: [8, 16, 32, 64]
+      split_k: [1, 2, 4]
+      tile_k: [32, 64, 128, 256]
+      k_groups: [1, 2, 4, 8]
+      look_ahead: [1, 2]
+      buffers: [1, 2]
+    constraints:
+      - *subgroup
+      - &nested warp_rows <= tile_rows and warp_columns <= tile_columns
+      - k % tile_k == 0 and tile_k >= 16 * k_groups
+      - 4 <= (tile_rows // warp_rows) * (tile_columns // warp_columns) * k_groups <= min(8, max_subgroups, max_threads // subgroup_size)
+      # The weights that a subgroup unpacks in a step, and holds in registers for the next ones.
+      - 512 <= tile_k * warp_rows * warp_columns // (tile_columns * k_groups) <= 4096 // look_ahead
+      # A wide tile has enough subgroups without sharing out k. A narrow one gives each all of its columns.
+      - k_groups == 1 or tile_rows * tile_columns <= 4096
+      - warp_columns >= min(tile_columns, 32) and (warp_rows >= 32 or tile_columns <= 32)
+      - warp_rows * warp_columns // subgroup_size <= 128
+      - buffers * (tile_rows + tile_columns) * (2 * tile_k + 16) <= workgroup_bytes
+      - k_groups * (tile_columns // warp_columns) * 64 * (tile_rows + 4) <= workgroup_bytes
+      - min(columns, 256) // 4 <= tile_columns < max((4 if experts else 2) * columns, 32)
+      - split_k == 1 or (experts == 0 and k >= 1024 * split_k and rows * batch <= 2 * tile_rows * tile_columns * compute_units)
+      # A split starts at a multiple of 256, and the last must have something left.
+      - &last_split (k + 256 * split_k - 1) // (256 * split_k) * 256 * (split_k - 1) < k
+  matvec:
+    trials: 24
+    parameters:
+      tile_rows: [1, 2, 3, 4, 6, 8, 12, 16]
+      subgroups: [1, 2, 4, 8]
+      subgroup_size: [8, 16, 32, 64]
+      integer: [0, 1]
+    constraints:
+      - *subgroup
+      - integer == 0 or (integer_dot and block_size > 1)
+      - 16 <= subgroups * subgroup_size <= min(max_threads, max(k // 8, 64))
+      # A thread has a sum for each row and column.
+      - tile_rows * (1 if experts else batch) <= 64
   tiles:
     # With cooperative matrices, llama.cpp has only the integer one of the scalar shaders.
     when: matrices_version == 0 or (integer_dot and integer_tiles and columns <= 64)
@@ -58,7 +90,7 @@ solvers:
       - *subgroup
       # Where stock multiplies integers, float16 could overflow in a model that stock serves rightly.
       - integer == integer_dot * integer_tiles
-      - &nested warp_rows <= tile_rows and warp_columns <= tile_columns
+      - *nested
       - &threads 16 <= subgroup_size * (tile_rows // warp_rows) * (tile_columns // warp_columns) <= min(max_threads, 512)
       - &subgroups (tile_rows // warp_rows) * (tile_columns // warp_columns) <= max_subgroups
       - integer or subgroup_size * (tile_rows // warp_rows) * (tile_columns // warp_columns) <= 4 * min(tile_rows, tile_columns)
@@ -69,8 +101,7 @@ solvers:
       - (tile_rows + tile_columns) * (144 if integer and not experts else 68) <= workgroup_bytes
       - &filled tile_columns < max(4 * columns, 32)
       - &splits split_k == 1 or (experts == 0 and k >= 512 * split_k and rows * batch <= 16384 * compute_units)
-      # A split starts at a multiple of 256, and the last must have something left.
-      - &last_split (k + 256 * split_k - 1) // (256 * split_k) * 256 * (split_k - 1) < k
+      - *last_split
   coopmat:
     when: matrices_version == 1
     trials: 48
@@ -92,36 +123,6 @@ solvers:
       - (tile_rows + tile_columns) * 80 <= workgroup_bytes
       - *filled
       - *splits
-      - *last_split
-  own_coopmat:
-    when: matrices_version > 0 and (batch > 4 or not integer_dot)
-    trials: 48
-    parameters:
-      tile_rows: [16, 32, 64, 128, 256]
-      tile_columns: [16, 32, 64, 128, 256]
-      warp_rows: [16, 32, 64]
-      warp_columns: [16, 32, 64]
-      subgroup_size: [8, 16, 32, 64]
-      split_k: [1, 2, 4]
-      tile_k: [32, 64, 128, 256]
-      k_groups: [1, 2, 4, 8]
-      look_ahead: [1, 2]
-      buffers: [1, 2]
-    constraints:
-      - *subgroup
-      - *nested
-      - k % tile_k == 0 and tile_k >= 16 * k_groups
-      - 4 <= (tile_rows // warp_rows) * (tile_columns // warp_columns) * k_groups <= min(8, max_subgroups, max_threads // subgroup_size)
-      # The weights that a subgroup unpacks in a step, and holds in registers for the next ones.
-      - 512 <= tile_k * warp_rows * warp_columns // (tile_columns * k_groups) <= 4096 // look_ahead
-      # A wide tile has enough subgroups without sharing out k. A narrow one gives each all of its columns.
-      - k_groups == 1 or tile_rows * tile_columns <= 4096
-      - warp_columns >= min(tile_columns, 32) and (warp_rows >= 32 or tile_columns <= 32)
-      - warp_rows * warp_columns // subgroup_size <= 128
-      - buffers * (tile_rows + tile_columns) * (2 * tile_k + 16) <= workgroup_bytes
-      - k_groups * (tile_columns // warp_columns) * 64 * (tile_rows + 4) <= workgroup_bytes
-      - min(columns, 256) // 4 <= tile_columns < max((4 if experts else 2) * columns, 32)
-      - split_k == 1 or (experts == 0 and k >= 1024 * split_k and rows * batch <= 2 * tile_rows * tile_columns * compute_units)
       - *last_split
   coopmat2:
     when: matrices_version == 2

@@ -5,7 +5,7 @@ architectures:
   vulkan_nvidia: {warp_size: 32, cache_mb: 128}
 solvers:
   matvec:
-    # Beyond, it takes up to three times as long as stock's matrices.
+    # Beyond, stock's cooperative matrices are faster.
     when: batch <= 8 or experts or matrices_version == 0
     trials: 12
     # With 16 rows it takes two to nine times as long as stock.
@@ -21,7 +21,7 @@ solvers:
       - {threads: 128, lanes: 32, thread_rows: 2, subgroup_size: 32, quantizes: 0}
       - {threads: 256, lanes: 64, thread_rows: 2, subgroup_size: 32, quantizes: 1}
       - {threads: 128, lanes: 8, thread_rows: 8, subgroup_size: 32, quantizes: 1}
-  # Where there are matrices, most configs take five times as long as stock, and none leads.
+  # Where there are matrices, a typical config takes over three times as long as stock, and none leads.
   tiles: {when: matrices_version == 0}
   coopmat:
     when: matrices_version == 1 and batch > 4
@@ -38,9 +38,9 @@ solvers:
       - {tile_rows: 64, tile_columns: 64, warp_rows: 32, warp_columns: 32, subgroup_size: 32, split_k: 4, tile_k: 128, k_groups: 2, look_ahead: 1, buffers: 1}
       # A few tokens.
       - {tile_rows: 64, tile_columns: 32, warp_rows: 64, warp_columns: 32, subgroup_size: 32, split_k: 4, tile_k: 64, k_groups: 4, look_ahead: 1, buffers: 2}
-      - {tile_rows: 64, tile_columns: 16, warp_rows: 64, warp_columns: 16, subgroup_size: 32, split_k: 2, tile_k: 128, k_groups: 4, look_ahead: 1, buffers: 1}
-      - {tile_rows: 32, tile_columns: 16, warp_rows: 32, warp_columns: 16, subgroup_size: 32, split_k: 4, tile_k: 256, k_groups: 4, look_ahead: 2, buffers: 1}
       - {tile_rows: 64, tile_columns: 16, warp_rows: 64, warp_columns: 16, subgroup_size: 32, split_k: 4, tile_k: 256, k_groups: 4, look_ahead: 1, buffers: 1}
+      - {tile_rows: 32, tile_columns: 16, warp_rows: 32, warp_columns: 16, subgroup_size: 32, split_k: 4, tile_k: 256, k_groups: 8, look_ahead: 1, buffers: 1}
+      - {tile_rows: 128, tile_columns: 32, warp_rows: 32, warp_columns: 32, subgroup_size: 32, split_k: 4, tile_k: 128, k_groups: 2, look_ahead: 1, buffers: 1}
       # Experts and short rows.
       - {tile_rows: 64, tile_columns: 32, warp_rows: 32, warp_columns: 32, subgroup_size: 32, split_k: 1, tile_k: 64, k_groups: 2, look_ahead: 1, buffers: 1}
       - {tile_rows: 64, tile_columns: 16, warp_rows: 64, warp_columns: 16, subgroup_size: 32, split_k: 1, tile_k: 256, k_groups: 8, look_ahead: 1, buffers: 1}
@@ -54,3 +54,16 @@ solvers:
       - {threads: 128, tile_rows: 32, tile_columns: 16, tile_k: 64, narrow_tails: 0, split_k: 1}
   coopmat_attention:
     parameters: {tile_rows: [16, 64]}
+    first:
+      # For prompts. With heads of 256 it is nearly seven times as fast as stock.
+      - {tile_rows: 64, tile_cells: 16, subgroup_size: 32, staging: 1, hold_queries: 0, blocks_per_cu: 2}
+      - {tile_rows: 16, tile_cells: 64, subgroup_size: 32, staging: 0, hold_queries: 0, blocks_per_cu: 8}
+  scalar_attention:
+    first:
+      - {tile_rows: 4, tile_cells: 32, subgroups: 2, subgroup_size: 32, split_rows: 1, head_lanes: 16, staging: 0, padding_kb: 0, blocks_per_cu: 4}
+      - {tile_rows: 8, tile_cells: 32, subgroups: 2, subgroup_size: 32, split_rows: 1, head_lanes: 16, staging: 0, padding_kb: 0, blocks_per_cu: 4}
+      - {tile_rows: 4, tile_cells: 32, subgroups: 1, subgroup_size: 32, split_rows: 0, head_lanes: 4, staging: 1, padding_kb: 0, blocks_per_cu: 8}
+  coopmat2_attention:
+    first:
+      - {threads: 128, tile_rows: 32, tile_cells: 32, blocks_per_cu: 8}
+      - {threads: 256, tile_rows: 32, tile_cells: 32, blocks_per_cu: 2}
