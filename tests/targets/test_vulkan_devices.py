@@ -5,6 +5,7 @@ import dataclasses
 import pytest
 
 from tuner.commands import doctor, every_backend, plan
+from tuner.core.ops.matmul.problem import Matmul
 from tuner.core.result import LogitsCheck, Result, Speed
 from tuner.core.target import Target
 from tuner.session.options import Options
@@ -13,6 +14,7 @@ from tuner.targets import hardware, vulkan_sdk
 from tuner.targets.backends import vulkan_devices
 from tuner.targets.backends.interface import Device
 from tuner.targets.backends.registry import BACKENDS
+from tuner.targets.solvers.vulkan_own import OWN_COOPMAT
 from tuner.targets.spaces import space as spaces
 
 VULKAN = BACKENDS["vulkan"]
@@ -182,3 +184,13 @@ def test_only_radeons_are_offered_queries_in_registers_which_hang_an_nvidia_card
     attending = {name: one.solvers.get("coopmat_attention") for name, one in spaces.installed().items()}
     offered = {name for name, own in attending.items() if own and 1 in own.parameters["hold_queries"]}
     assert offered == {"vulkan_rdna3", "vulkan_rdna4"}
+
+
+@pytest.mark.parametrize(("family", "dense"), [("vulkan_rdna3", set()), ("vulkan_rdna4", {"q4_K", "q5_K"})])
+def test_no_trial_is_spent_on_float16_tiles_where_a_radeon_multiplies_integers(family, dense, tree):
+    def offered(*shape):
+        types = "q4_0", "q5_0", "q8_0", "q4_K", "q5_K", "q6_K", "iq4_xs"
+        space = spaces.installed()[family]
+        return {name for name in types if OWN_COOPMAT in space.solvers_for(Matmul(name, 512, 2048, *shape), tree)}
+
+    assert offered("mul_mat", 512, 512) == dense and len(offered("mul_mat_id", 512, 512, 64, 4)) == 7
