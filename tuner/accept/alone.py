@@ -48,7 +48,7 @@ def decide(
                     del records[problem]
                     waiting[problem] = []
                     continue
-                if runner.builder.backend.driver_compiles and at % cores == 0 and in_time(len(faster) + work_left):
+                if at % cores == 0 and in_time(len(faster) + work_left):
                     size_range.rehearse(runner, list(turn.values())[at : at + cores], floors)
                 measured = runner.guarded(partial(gain.measure, runner, problem, finalist.loadable, min_gain))
                 if isinstance(measured, Measurement):

@@ -33,7 +33,6 @@ def test_the_logits_agree_with_stocks_for_one_token_for_slots_and_for_a_prompt(m
     places = {"database": tmp_path / "tuning.db", "output": tmp_path / "tuned"}
     with start.opened(dataclasses.replace(lavapipe.options(), **line, **places)) as (session, model):
         kernels = dict(in_turn(job.problem for job in model.workload.jobs if job.problem.op != "attention"))
-        session.builder.build(kernels.values())
         contents = dict(zip(kernels, session.builder.loadables(list(kernels.values())), strict=True))
         steppers = model.workload.steppers(session.worker)
         assert [stepper.test for stepper in steppers] == ["tg", "tg@4", "pp12"]
