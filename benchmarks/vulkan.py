@@ -3,7 +3,8 @@
     python benchmarks/vulkan.py --bundle vulkan.tar.xz --out results [--matrices 1] [--quick] [--db FILE] [STAND_IN ...]
 
 Radeons have only the first version of cooperative matrices. Without --db, each run starts from an empty database. The
-figures are the run's own: table on over table off, in turn. Exits with 1 if one is below its target.
+figures are table on over table off, in turn: the run's own at the sizes that it tuned, and llama-bench's between them.
+Exits with 1 if one is below its target.
 """
 
 import argparse
@@ -20,6 +21,7 @@ import end_to_end
 
 _FEW = 2, 4, 8, 16, 32
 _QUICK = f"--find-mode quick --batch 1,{','.join(map(str, _FEW))},512 -- -c 8192"
+_BETWEEN, _ROUNDS = "-p 3,6,12,24,100,300 -n 64", 2
 
 
 def print_spreads(history: Iterable[Mapping[str, Any]]) -> None:
@@ -45,6 +47,15 @@ def falls_short(speeds: Mapping[str, Mapping[str, Any]]) -> bool:
     return generation < 1.1 or mean < 1.3 or ratios["pp512"] < 1.2 or min(ratios.values()) < 1
 
 
+def slower_between(stand_in: str, binaries: Path) -> bool:
+    builds = {switch: (binaries, {"GGML_TUNER": switch}) for switch in ("off", "on")}
+    speeds = end_to_end.in_turn(builds, stand_in, _BETWEEN, _ROUNDS)
+    for test, stock in speeds["off"].items():
+        ratio = end_to_end.ratio_text(speeds["on"][test], stock)
+        print(f"| {test}, by llama-bench | {statistics.median(stock):,.0f} | {ratio} |", flush=True)
+    return any(sum(speeds["on"][test]) < sum(stock) for test, stock in speeds["off"].items())
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("stand_ins", nargs="*", default=["llama3-8b-q4_k_m", "qwen3.6-35b-a3b-q4_k_m"])
@@ -63,7 +74,7 @@ def main() -> int:
                 result = end_to_end.tune(end_to_end.Case(name, flags), folder, options.bundle, options.db)
                 print(f"{name} on {result['device']}, as {result['target']}: {result['seconds']:.0f} s")
                 print_spreads(result["history"])
-                missed |= falls_short(result["end_to_end"])
+                missed |= falls_short(result["end_to_end"]) | slower_between(name, Path(result["binaries"]))
     return int(missed)
 
 
