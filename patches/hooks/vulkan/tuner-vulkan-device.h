@@ -56,11 +56,18 @@ public:
         vk::QueryPoolCreateInfo two({}, vk::QueryType::eTimestamp, 2);
         pool = ctx->device->device.createQueryPool(two);
         ctx->device->device.resetQueryPool(pool, 0, 2);
+        // A card runs small kernels faster than the host records them, and would wait for it between submissions.
+        usual_nodes = ctx->device->max_nodes_per_submit;
+        if (ctx->last_total_flops <= flops_at_once * std::max(ctx->device->shader_core_count, 1u)) {
+            ctx->last_total_flops             = 0;
+            ctx->device->max_nodes_per_submit = UINT32_MAX;
+        }
         write(ctx, 0);
     }
 
     static double stop(void * backend_context) {
         auto * ctx = static_cast<ggml_backend_vk_context *>(backend_context);
+        ctx->device->max_nodes_per_submit = usual_nodes;
         write(ctx, 1);
         ggml_vk_synchronize(ctx);
         ggml_vk_graph_cleanup(ctx);
@@ -86,7 +93,11 @@ private:
         ggml_vk_sync_buffers(ctx, commands);
     }
 
+    // For each compute unit: what upstream trusts the weakest cards with, within a driver's time-out. The pass ahead has counted them.
+    static constexpr uint64_t flops_at_once = 500'000'000;
+
     static inline vk::QueryPool pool;
+    static inline uint32_t      usual_nodes;
 };
 
 static const tuner_stopwatch stopwatch = { timestamps::start, timestamps::stop, 1 };

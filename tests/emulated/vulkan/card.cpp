@@ -2,6 +2,7 @@
 //   CARD_INTEGER_DOT   it calls its integer dot products accelerated, without which llama.cpp does not use them
 //   CARD_STATISTICS    it gives the pipelines' statistics, under RADV's names
 //   CARD_LOSS=FILE     the next submission after FILE is made loses the device
+//   CARD_LOG=FILE      each submission adds an S to FILE, and each timestamp that is recorded a T
 // Built with SECOND, it passes for another driver, which makes its device another target.
 #include <dlfcn.h>
 #include <unistd.h>
@@ -9,6 +10,7 @@
 
 #include <cstdlib>
 #include <cstring>
+#include <fstream>
 #include <string>
 #include <vector>
 
@@ -26,6 +28,7 @@ PFN_vkEnumerateDeviceExtensionProperties real_EnumerateDeviceExtensionProperties
 PFN_vkCreateDevice                       real_CreateDevice;
 PFN_vkGetDeviceProcAddr                  real_GetDeviceProcAddr;
 PFN_vkQueueSubmit                        real_QueueSubmit;
+PFN_vkCmdWriteTimestamp                  real_CmdWriteTimestamp;
 
 void GetPhysicalDeviceProperties2(VkPhysicalDevice device, VkPhysicalDeviceProperties2 * properties) {
     real_GetPhysicalDeviceProperties2(device, properties);
@@ -76,7 +79,19 @@ VkResult Statistics(VkDevice, const VkPipelineExecutableInfoKHR *, uint32_t * co
     return VK_SUCCESS;
 }
 
+void note(char event) {
+    if (const char * file = getenv("CARD_LOG")) {
+        std::ofstream(file, std::ios::app) << event;
+    }
+}
+
+void CmdWriteTimestamp(VkCommandBuffer commands, VkPipelineStageFlagBits stage, VkQueryPool pool, uint32_t query) {
+    note('T');
+    real_CmdWriteTimestamp(commands, stage, pool, query);
+}
+
 VkResult QueueSubmit(VkQueue queue, uint32_t count, const VkSubmitInfo * infos, VkFence fence) {
+    note('S');
     static bool lost = false;
     lost |= getenv("CARD_LOSS") && unlink(getenv("CARD_LOSS")) == 0;
     return lost ? VK_ERROR_DEVICE_LOST : real_QueueSubmit(queue, count, infos, fence);
@@ -91,7 +106,7 @@ PFN_vkVoidFunction replaced(const std::string & name, PFN_vkVoidFunction real) {
         return reinterpret_cast<PFN_vkVoidFunction>(function);         \
     }
     REPLACE(GetPhysicalDeviceProperties2) REPLACE(EnumerateDeviceExtensionProperties) REPLACE(CreateDevice)
-    REPLACE(GetDeviceProcAddr) REPLACE(QueueSubmit)
+    REPLACE(GetDeviceProcAddr) REPLACE(QueueSubmit) REPLACE(CmdWriteTimestamp)
     return name == "vkGetPipelineExecutableStatisticsKHR" ? reinterpret_cast<PFN_vkVoidFunction>(Statistics) : real;
 }
 
