@@ -41,6 +41,8 @@ solvers:
       k_groups: [1, 2, 4, 8]
       look_ahead: [1, 2]
       buffers: [1, 2]
+      unpack_ahead: [0, 1]
+      direct_store: [0, 1]
     constraints:
       - *subgroup
       - &nested warp_rows <= tile_rows and warp_columns <= tile_columns
@@ -52,6 +54,9 @@ solvers:
       - k_groups == 1 or tile_rows * tile_columns <= 4096
       - warp_columns >= min(tile_columns, 32) and (warp_rows >= 32 or tile_columns <= 32)
       - warp_rows * warp_columns // subgroup_size <= 128
+      # A second buffer saves the same barrier.
+      - unpack_ahead == 0 or buffers == 1
+      - direct_store == 0 or (k_groups == 1 and experts == 0)
       - buffers * (tile_rows + tile_columns) * (2 * tile_k + 16) <= workgroup_bytes
       - k_groups * (tile_columns // warp_columns) * 64 * (tile_rows + 4) <= workgroup_bytes
       - min(columns, 256) // 4 <= tile_columns < max((4 if experts else 2) * columns, 32)

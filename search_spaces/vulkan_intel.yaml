@@ -14,8 +14,8 @@ solvers:
       - {threads: 128, lanes: 16, thread_rows: 2, subgroup_size: 16, quantizes: 1}
   own_coopmat:
     first:
-      - {tile_rows: 64, tile_columns: 128, warp_rows: 32, warp_columns: 32, subgroup_size: 16, split_k: 1, tile_k: 64, k_groups: 1, look_ahead: 1, buffers: 1}
-      - {tile_rows: 64, tile_columns: 16, warp_rows: 32, warp_columns: 16, subgroup_size: 16, split_k: 1, tile_k: 64, k_groups: 2, look_ahead: 1, buffers: 1}
+      - {tile_rows: 64, tile_columns: 128, warp_rows: 32, warp_columns: 32, subgroup_size: 16, split_k: 1, tile_k: 64, k_groups: 1, look_ahead: 1, buffers: 1, unpack_ahead: 0, direct_store: 0}
+      - {tile_rows: 64, tile_columns: 16, warp_rows: 32, warp_columns: 16, subgroup_size: 16, split_k: 1, tile_k: 64, k_groups: 2, look_ahead: 1, buffers: 1, unpack_ahead: 0, direct_store: 0}
   coopmat:
     first:
       - {tile_rows: 128, tile_columns: 128, warp_rows: 32, warp_columns: 32, subgroup_size: 16, split_k: 1, narrow_input: 1}

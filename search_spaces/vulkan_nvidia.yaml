@@ -31,20 +31,23 @@ solvers:
       - {tile_rows: 32, tile_columns: 16, warp_rows: 16, warp_columns: 16, subgroup_size: 32, split_k: 1, narrow_input: 1}
   own_coopmat:
     first:
-      # Prompts, the last two for few rows.
-      - {tile_rows: 128, tile_columns: 128, warp_rows: 64, warp_columns: 64, subgroup_size: 32, split_k: 1, tile_k: 64, k_groups: 1, look_ahead: 1, buffers: 1}
-      - {tile_rows: 128, tile_columns: 128, warp_rows: 64, warp_columns: 64, subgroup_size: 32, split_k: 2, tile_k: 64, k_groups: 1, look_ahead: 1, buffers: 1}
-      - {tile_rows: 64, tile_columns: 128, warp_rows: 32, warp_columns: 32, subgroup_size: 32, split_k: 4, tile_k: 64, k_groups: 1, look_ahead: 1, buffers: 1}
-      - {tile_rows: 64, tile_columns: 64, warp_rows: 32, warp_columns: 32, subgroup_size: 32, split_k: 4, tile_k: 128, k_groups: 2, look_ahead: 1, buffers: 1}
+      # Prompts. Q6_K has no registers to spare for unpacking ahead. The last three are for few rows.
+      - &prompt {tile_rows: 128, tile_columns: 128, warp_rows: 64, warp_columns: 64, subgroup_size: 32, split_k: 1, tile_k: 64, k_groups: 1, look_ahead: 1, buffers: 1, unpack_ahead: 1, direct_store: 1}
+      - {<<: *prompt, split_k: 2}
+      - {<<: *prompt, split_k: 2, unpack_ahead: 0}
+      - {<<: *prompt, unpack_ahead: 0}
+      - {<<: *prompt, tile_rows: 64, warp_rows: 32, warp_columns: 32, split_k: 4, unpack_ahead: 0}
+      - {<<: *prompt, split_k: 4}
+      - {tile_rows: 64, tile_columns: 64, warp_rows: 32, warp_columns: 32, subgroup_size: 32, split_k: 4, tile_k: 128, k_groups: 2, look_ahead: 1, buffers: 1, unpack_ahead: 0, direct_store: 0}
       # A few tokens.
-      - {tile_rows: 64, tile_columns: 32, warp_rows: 64, warp_columns: 32, subgroup_size: 32, split_k: 4, tile_k: 64, k_groups: 4, look_ahead: 1, buffers: 2}
-      - {tile_rows: 64, tile_columns: 16, warp_rows: 64, warp_columns: 16, subgroup_size: 32, split_k: 4, tile_k: 256, k_groups: 4, look_ahead: 1, buffers: 1}
-      - {tile_rows: 32, tile_columns: 16, warp_rows: 32, warp_columns: 16, subgroup_size: 32, split_k: 4, tile_k: 256, k_groups: 8, look_ahead: 1, buffers: 1}
-      - {tile_rows: 128, tile_columns: 32, warp_rows: 32, warp_columns: 32, subgroup_size: 32, split_k: 4, tile_k: 128, k_groups: 2, look_ahead: 1, buffers: 1}
+      - {tile_rows: 64, tile_columns: 32, warp_rows: 64, warp_columns: 32, subgroup_size: 32, split_k: 4, tile_k: 64, k_groups: 4, look_ahead: 1, buffers: 2, unpack_ahead: 0, direct_store: 0}
+      - {tile_rows: 64, tile_columns: 16, warp_rows: 64, warp_columns: 16, subgroup_size: 32, split_k: 4, tile_k: 256, k_groups: 4, look_ahead: 1, buffers: 1, unpack_ahead: 0, direct_store: 0}
+      - {tile_rows: 32, tile_columns: 16, warp_rows: 32, warp_columns: 16, subgroup_size: 32, split_k: 4, tile_k: 256, k_groups: 8, look_ahead: 1, buffers: 1, unpack_ahead: 0, direct_store: 0}
+      - {tile_rows: 128, tile_columns: 32, warp_rows: 32, warp_columns: 32, subgroup_size: 32, split_k: 4, tile_k: 128, k_groups: 2, look_ahead: 1, buffers: 1, unpack_ahead: 0, direct_store: 0}
       # Experts and short rows.
-      - {tile_rows: 64, tile_columns: 32, warp_rows: 32, warp_columns: 32, subgroup_size: 32, split_k: 1, tile_k: 64, k_groups: 2, look_ahead: 1, buffers: 1}
-      - {tile_rows: 64, tile_columns: 16, warp_rows: 64, warp_columns: 16, subgroup_size: 32, split_k: 1, tile_k: 256, k_groups: 8, look_ahead: 1, buffers: 1}
-      - {tile_rows: 256, tile_columns: 16, warp_rows: 64, warp_columns: 16, subgroup_size: 32, split_k: 1, tile_k: 64, k_groups: 2, look_ahead: 1, buffers: 1}
+      - {tile_rows: 64, tile_columns: 32, warp_rows: 32, warp_columns: 32, subgroup_size: 32, split_k: 1, tile_k: 64, k_groups: 2, look_ahead: 1, buffers: 1, unpack_ahead: 0, direct_store: 0}
+      - {tile_rows: 64, tile_columns: 16, warp_rows: 64, warp_columns: 16, subgroup_size: 32, split_k: 1, tile_k: 256, k_groups: 8, look_ahead: 1, buffers: 1, unpack_ahead: 0, direct_store: 0}
+      - {tile_rows: 256, tile_columns: 16, warp_rows: 64, warp_columns: 16, subgroup_size: 32, split_k: 1, tile_k: 64, k_groups: 2, look_ahead: 1, buffers: 1, unpack_ahead: 0, direct_store: 0}
   coopmat2:
     when: matrices_version == 2 and batch > 4
     first:

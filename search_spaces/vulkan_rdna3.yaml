@@ -11,9 +11,9 @@ solvers:
     # Stock multiplies the dense matrices as integers, and the hook would decline it.
     when: matrices_version > 0 and experts
     first:
-      - {tile_rows: 128, tile_columns: 128, warp_rows: 32, warp_columns: 64, subgroup_size: 32, split_k: 1, tile_k: 64, k_groups: 1, look_ahead: 1, buffers: 1}
-      - {tile_rows: 64, tile_columns: 32, warp_rows: 32, warp_columns: 32, subgroup_size: 32, split_k: 1, tile_k: 64, k_groups: 2, look_ahead: 1, buffers: 1}
-      - {tile_rows: 64, tile_columns: 16, warp_rows: 32, warp_columns: 16, subgroup_size: 32, split_k: 1, tile_k: 64, k_groups: 2, look_ahead: 1, buffers: 1}
+      - {tile_rows: 128, tile_columns: 128, warp_rows: 32, warp_columns: 64, subgroup_size: 32, split_k: 1, tile_k: 64, k_groups: 1, look_ahead: 1, buffers: 1, unpack_ahead: 0, direct_store: 0}
+      - {tile_rows: 64, tile_columns: 32, warp_rows: 32, warp_columns: 32, subgroup_size: 32, split_k: 1, tile_k: 64, k_groups: 2, look_ahead: 1, buffers: 1, unpack_ahead: 0, direct_store: 0}
+      - {tile_rows: 64, tile_columns: 16, warp_rows: 32, warp_columns: 16, subgroup_size: 32, split_k: 1, tile_k: 64, k_groups: 2, look_ahead: 1, buffers: 1, unpack_ahead: 0, direct_store: 0}
   coopmat_attention:
     parameters: {hold_queries: [0, 1]}
   coopmat:

@@ -22,6 +22,8 @@ layout(constant_id = 8) const uint MATRIX_COLUMNS = 16;
 layout(constant_id = 9) const uint MATRIX_DEPTH   = 16;
 layout(constant_id = 10) const uint LOOK_AHEAD    = 1;
 layout(constant_id = 11) const uint BUFFERS       = 1;
+layout(constant_id = 12) const uint SWITCHES      = 0;
+const bool UNPACK_AHEAD = (SWITCHES & 1) != 0, DIRECT_STORE = (SWITCHES & 2) != 0;
 
 #include "tuner-weights.glsl"
 
@@ -70,14 +72,28 @@ uint widened(uint bytes, f16vec2 scale, f16vec2 at_centre) {
     return packFloat2x16(fma(level, scale, at_centre));
 }
 
-void put_weights(uint line, uint unit, Unit own) {
+uvec4[4] unpacked(Unit own) {
+    uvec4 quarters[4];
     [[unroll]] for (uint quarter = 0; quarter < 4; ++quarter) {
         const uint    side  = quarter / 2;
         const uvec2   bytes = quarter % 2 == 0 ? own.bytes[side].xy : own.bytes[side].zw;
         const f16vec2 scale = f16vec2(own.scale[side]), centre = f16vec2(own.bias[side] + CENTRE * own.scale[side]);
-        tile[line + spot_of(unit, quarter)] = uvec4(widened(bytes.x, scale, centre), widened(bytes.x >> 8, scale, centre),
-                                                    widened(bytes.y, scale, centre), widened(bytes.y >> 8, scale, centre));
+        quarters[quarter] = uvec4(widened(bytes.x, scale, centre), widened(bytes.x >> 8, scale, centre),
+                                  widened(bytes.y, scale, centre), widened(bytes.y >> 8, scale, centre));
     }
+    return quarters;
+}
+
+void put_weights(uint start, uint load, uvec4 quarters[4]) {
+    const uint thread = gl_LocalInvocationID.x, line = start + (thread + load * THREADS) / UNITS * LINE;
+    [[unroll]] for (uint quarter = 0; quarter < 4; ++quarter) {
+        tile[line + spot_of(thread % UNITS, quarter)] = quarters[quarter];
+    }
+}
+
+void put_inputs(uint start, uint load, uvec4 eight) {
+    const uint thread = gl_LocalInvocationID.x, piece = thread % PIECES;
+    tile[start + (ROWS + (thread + load * THREADS) / PIECES) * LINE + spot_of(piece / 4, piece % 4)] = eight;
 }
 
 // Of each four values, the second and third change places, as the weights' have.
@@ -157,23 +173,39 @@ void main() {
             if (turn > 0 && step >= end_step) {
                 continue;
             }
-            if (loads_inputs) {
+            if (UNPACK_AHEAD) {
+                // With no barrier or branch in between, this can run beside the last step's products.
+                uvec4 ready[WEIGHT_LOADS][4];
+                [[unroll]] for (uint load = 0; load < WEIGHT_LOADS; ++load) {
+                    ready[load] = unpacked(decoded(raw[turn * WEIGHT_LOADS + load], step * UNITS + unit));
+                }
                 [[unroll]] for (uint load = 0; load < INPUT_LOADS; ++load) {
-                    const uint line = start + (ROWS + (thread + load * THREADS) / PIECES) * LINE;
-                    tile[line + spot_of(piece / 4, piece % 4)] = interleaved(waiting[load]);
+                    waiting[load] = interleaved(waiting[load]);
+                }
+                if (BUFFERS == 1) {
+                    barrier();
+                }
+                if (loads_weights) {
+                    [[unroll]] for (uint load = 0; load < WEIGHT_LOADS; ++load) {
+                        put_weights(start, load, ready[load]);
+                    }
                 }
             }
-            if (loads_weights) {
+            if (loads_inputs) {
+                [[unroll]] for (uint load = 0; load < INPUT_LOADS; ++load) {
+                    put_inputs(start, load, UNPACK_AHEAD ? waiting[load] : interleaved(waiting[load]));
+                }
+            }
+            if (loads_weights && !UNPACK_AHEAD) {
                 [[unroll]] for (uint load = 0; load < WEIGHT_LOADS; ++load) {
-                    const Unit own = decoded(raw[turn * WEIGHT_LOADS + load], step * UNITS + unit);
-                    put_weights(start + (thread + load * THREADS) / UNITS * LINE, unit, own);
+                    put_weights(start, load, unpacked(decoded(raw[turn * WEIGHT_LOADS + load], step * UNITS + unit)));
                 }
             }
             fetch_inputs(step + 1)
             fetch_weights(turn, step + LOOK_AHEAD)
             barrier();
 
-            if (COLUMN_GROUPS == 1 || own_column < columns) {
+            if (UNPACK_AHEAD || COLUMN_GROUPS == 1 || own_column < columns) {
                 [[unroll]] for (uint along = 0; along < DEPTH / K_GROUPS; along += MATRIX_DEPTH) {
                     const uint from = start + (k_group * (DEPTH / K_GROUPS) + along) / 8;
                     Weights    weights[DOWN];
@@ -190,12 +222,22 @@ void main() {
                     }
                 }
             }
-            if (BUFFERS == 1) {
+            if (BUFFERS == 1 && !UNPACK_AHEAD) {
                 barrier();
             }
         }
     }
 
+#ifndef ROUTED
+    // A matrix's columns must start at multiples of 16 bytes.
+    if (DIRECT_STORE && K_GROUPS == 1 && columns == COLUMNS && first_row + ROWS <= call.rows && call.output_stride % 4 == 0) {
+        [[unroll]] for (uint at = 0; at < DOWN * ACROSS; ++at) {
+            const uint row = first_row + own_row + at % DOWN * MATRIX_ROWS, column = first_column + own_column + at / DOWN * MATRIX_COLUMNS;
+            coopMatStore(sums[at], results, output_of(column) + row, call.output_stride, gl_CooperativeMatrixLayoutColumnMajor);
+        }
+        return;
+    }
+#endif
     [[unroll]] for (uint across = 0; across < ACROSS; ++across) {
         barrier();
         [[unroll]] for (uint down = 0; down < DOWN; ++down) {

@@ -41,7 +41,8 @@ template <typename Config> struct own_coopmat : planned<own_coopmat<Config>> {
         }
         return with_shader<Config>(pipeline_of(TUNER_SHADER_COOPMAT, Config::subgroup_size,
                                                { threads, Config::tile_rows, Config::tile_columns, Config::tile_k, Config::warp_rows,
-                                                 Config::warp_columns, Config::k_groups, rows, columns, depth, Config::look_ahead, Config::buffers },
+                                                 Config::warp_columns, Config::k_groups, rows, columns, depth, Config::look_ahead, Config::buffers,
+                                                 Config::unpack_ahead | Config::direct_store << 1 },
                                                Config::split_k, true));
     }
 };

@@ -14,7 +14,15 @@ from tuner.targets.solvers.vulkan_own import OWN_COOPMAT, OWN_MATVEC
 NAME = "qwen3.6-35b-a3b-q4_k_m"
 VECTOR = {"threads": 64, "lanes": 8, "thread_rows": 2, "subgroup_size": 8}
 TILES = dict.fromkeys(("tile_columns", "warp_rows", "warp_columns"), 16) | {"tile_rows": 64, "subgroup_size": 8}
-TILES |= {"split_k": 1, "tile_k": 32, "k_groups": 1, "look_ahead": 1, "buffers": 1}
+TILES |= {
+    "split_k": 1,
+    "tile_k": 32,
+    "k_groups": 1,
+    "look_ahead": 1,
+    "buffers": 1,
+    "unpack_ahead": 1,
+    "direct_store": 1,
+}
 
 
 def in_turn(problems):

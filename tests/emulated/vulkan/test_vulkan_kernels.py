@@ -102,6 +102,19 @@ def test_random_legal_configs_are_right_and_valid(solver, types, kinds, wanted, 
     assert log.read_text() == ""
 
 
+def test_whole_tiles_are_stored_directly_beside_ragged_ones(tmp_path):
+    """With 131 rows the columns are not aligned, and no tile may be."""
+    sizes = {"tile_rows": 64, "tile_columns": 32, "warp_rows": 32, "warp_columns": 16, "subgroup_size": 8, "tile_k": 64}
+    plain = dict.fromkeys(OWN_COOPMAT.domain, 1) | sizes
+    changes = {}, {"unpack_ahead": 0}, {"split_k": 2}, {"k_groups": 2}, {"buffers": 2, "look_ahead": 2}
+    problems = Matmul("q4_K", 132, 768).at(70), Matmul("q8_0", 131, 576).at(64)
+    pairs = [(p, OWN_COOPMAT.kernel(p, OWN_COOPMAT.config(plain | change))) for p in problems for change in changes]
+    with lavapipe.session(**lavapipe.validating(log := tmp_path / "validation.log")) as session:
+        assert [verdict(session, *pair).outcome for pair in pairs] == len(pairs) * [Outcome.OK]
+        session.worker.finish()
+    assert log.read_text() == ""
+
+
 ATTENTION = (
     *samples.SMALL_ATTENTION,
     Attention("f16", "f16", 128, 4, 4).at(1024),
@@ -260,6 +273,19 @@ def test_a_problem_can_be_timed_after_a_config_has_declined_it():
         session.runner.open(problem)
         assert session.worker.call(300, Bench.trial, problem, declining, 1).outcome == Outcome.PRUNED
         assert gain.measure(session.runner, problem, None, 0.05).stock_us > 0
+
+
+def test_small_kernels_are_timed_in_one_submission_so_that_the_device_never_waits_for_the_host(tmp_path):
+    problem = Matmul("q8_0", 64, 256)
+    with lavapipe.session(CARD_LOG=(log := tmp_path / "events")) as session:
+        # A card's cache takes hundreds of calls to outrun, and upstream submits after 100 nodes.
+        session.worker.stop()
+        session.worker.setup = dataclasses.replace(session.worker.setup, cache_bytes=1 << 20)
+        session.runner.open(problem, roughly=True)
+        log.unlink()
+        session.worker.call(300, Bench.time_in_turn, problem, [None], 1)
+    ahead, timed, _ = log.read_text().split("T")
+    assert len(ahead) > 2 and timed == "S"
 
 
 def test_a_lost_device_is_not_the_configs_fault(tmp_path, monkeypatch):

@@ -134,6 +134,8 @@ OWN_COOPMAT = OwnCoopmat(
         "k_groups": powers_of_two(1, 16),
         "look_ahead": range(1, 5),
         "buffers": (1, 2),
+        "unpack_ahead": (0, 1),
+        "direct_store": (0, 1),
     },
     runs=vulkan.with_dispatch(*vulkan.AROUND_TILES),
 )
