@@ -2,10 +2,12 @@
 
 import math
 from types import SimpleNamespace
+from unittest import mock
 
 import pytest
 
-from tuner.measure.worker import waking
+from tuner.measure.worker import bench, waking
+from tuner.targets.backends.timers import Timestamps
 
 
 class Sleeper:
@@ -50,3 +52,17 @@ def test_one_that_stays_slow_is_not_waited_for_and_one_that_never_sleeps_gets_no
         assert device.now == 0
     with waking.Waker(sleeps=True).awake(device.work, 0.001):
         assert 2 < device.now < 2.5
+
+
+def test_each_table_is_traced_awake_so_that_the_breakdown_shows_no_false_gain(monkeypatch):
+    device, ran = on(monkeypatch, 0.1, False), []
+    model = mock.Mock(steps=lambda count, batch: range(count), step=lambda _: ran.append(device.work()) or ran[-1])
+    tracer = SimpleNamespace(take=lambda: [ran.pop(0) for _ in list(ran)])
+    monkeypatch.setattr(bench, "Model", lambda *_: model)
+    worker = bench.Bench(mock.Mock(), tracer, "Vulkan0", 1, 0, Timestamps(), "")
+    worker.load("model.gguf", None)
+    device.pause()
+    assert worker.trace_steps({}, 1, 8) == 8 * [0.001]
+    # It falls asleep again within the next table's first step, while that table's pipelines are compiled.
+    device.busy = 0
+    assert worker.trace_steps({}, 1, 8) == 8 * [0.001]

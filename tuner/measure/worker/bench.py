@@ -247,23 +247,26 @@ class Bench:
         if direct and self._timer.captures:
             settling, steps = 0, 1
         times: list[list[float]] = [[] for _ in tables]
-
-        def timed(contents: Contents, count: int) -> float:
-            model = self._with(contents, batch, depth)
-            seconds = [model.step(step) for step in model.steps(settling + count, batch)]
-            return statistics.median(seconds[settling:])
-
-        with self._waker.awake(partial(timed, tables[0], 1)):
+        with self._waker.awake(partial(self._step_seconds, tables[0], batch, depth, settling, 1)):
             for turn in _turns(len(tables), rounds):
-                times[turn].append(timed(tables[turn], steps))
+                times[turn].append(self._step_seconds(tables[turn], batch, depth, settling, steps))
         return times
 
+    def _step_seconds(self, contents: Contents, batch: int, depth: int, settling: int, count: int) -> float:
+        model = self._with(contents, batch, depth)
+        seconds = [model.step(step) for step in model.steps(settling + count, batch)]
+        return statistics.median(seconds[settling:])
+
     def trace_steps(self, contents: Contents, batch: int, steps: int, depth: int = 0) -> Traced:
-        model, settling = self._with(contents, batch, depth), self._timer.settling_steps
-        for number, step in enumerate(model.steps(settling + steps, batch)):
-            if number == settling:
-                self._traced()
-            model.step(step)
+        settling = self._timer.settling_steps
+        # The device idles while the driver compiles a table's pipelines.
+        self._waker.suspect_sleep()
+        with self._waker.awake(partial(self._step_seconds, contents, batch, depth, settling, 1)):
+            model = self._with(contents, batch, depth)
+            for number, step in enumerate(model.steps(settling + steps, batch)):
+                if number == settling:
+                    self._traced()
+                model.step(step)
         return self._traced()
 
     def _with(self, contents: Contents, batch: int, depth: int, exactly: bool = False, watched: bool = False) -> Model:
