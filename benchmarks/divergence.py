@@ -1,6 +1,6 @@
 """How far a tuned build's predictions are from stock's, beside how far stock's own kernels are from each other.
 
-    python benchmarks/divergence.py tuned/bin model.gguf [--text FILE] [--context 8192 --chunks 1]
+    python benchmarks/divergence.py tuned/bin model.gguf [--text FILE] [--context 8192 --chunks 4]
 
 The build needs `--tool llama-perplexity`. The default text is the language reference that ships with Python.
 Exits with 1 if the tuned build diverges more than stock does from itself, or if no tuned kernel ran.
