@@ -16,6 +16,7 @@ import samples
 import trees
 from emulated.vulkan import lavapipe
 
+from tuner.accept import together
 from tuner.build import base, tuned
 from tuner.build.own_code import OwnCode
 from tuner.commands.self_test import steps
@@ -132,6 +133,8 @@ def test_the_records_are_exported_verified_applied_and_seen_to_run(first, folder
 
 def test_attention_has_a_record_for_a_short_context_ahead_of_that_for_the_whole(monkeypatch, tmp_path):
     monkeypatch.setattr(attention, "NEAR", 512)
+    # The toy's attention is too small a part of a step for a busy CPU to show what leaving it out costs.
+    monkeypatch.setattr(together, "costly", lambda *_: {})
     places = {"database": tmp_path / "tuning.db", "output": tmp_path / "tuned"}
     result = run.run(lavapipe.options(space=SPACE, batches="1", trials=3, llama_flags=("-c", "2048"), **places))
     near, deep = sorted((one for one in result.problems if one.problem.op == "attention"), key=lambda one: one.problem)
