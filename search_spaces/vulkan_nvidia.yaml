@@ -31,7 +31,7 @@ solvers:
       - {tile_rows: 32, tile_columns: 16, warp_rows: 16, warp_columns: 16, subgroup_size: 32, split_k: 1, narrow_input: 1}
   own_coopmat:
     first:
-      # Prompts. Q6_K has no registers to spare for unpacking ahead. The last three are for few rows.
+      # Prompts. Q6_K gains nothing from unpacking ahead. The last three are for few rows.
       - &prompt {tile_rows: 128, tile_columns: 128, warp_rows: 64, warp_columns: 64, subgroup_size: 32, split_k: 1, tile_k: 64, k_groups: 1, look_ahead: 1, buffers: 1, unpack_ahead: 1, direct_store: 1}
       - {<<: *prompt, split_k: 2}
       - {<<: *prompt, split_k: 2, unpack_ahead: 0}
